@@ -1,0 +1,16 @@
+#pragma once
+
+#include <set>
+
+#include "ir/graph.h"
+#include "runtime/plan.h"
+
+namespace fusile::compiler {
+
+/// A plan that serves the call whose size symbols have the values `hints`, and every other call
+/// that meets its guards. Its executables are not loaded yet. Symbols in `changing` have been seen
+/// to vary, and are not pinned. Raises an Error if the call breaks a requirement of the graph.
+runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
+                      std::vector<int64_t> hints, const std::set<int>& changing);
+
+}  // namespace fusile::compiler

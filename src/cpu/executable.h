@@ -1,0 +1,35 @@
+// A generated CPU kernel, and how it is spread over threads.
+#pragma once
+
+#include "runtime/target.h"
+
+namespace fusile::cpu {
+
+/// The source defines, in namespace `fs`,
+///
+///   extern "C" int kernel(void* const* buffers, const i64* sizes, const f64* reals,
+///                         char* scratch, i64 begin, i64 end)
+///
+/// which does work items [begin, end) and returns a Status. Items are independent.
+enum class Status : int { Done = 0, IndexOutOfRange = 1, DivisionByZero = 2 };
+
+struct Code {
+  std::string name, schedule, source;
+  bool uses_math = false;        // whether the prelude needs its math functions
+  bool uses_transposes = false;  // and its tile transposes
+  std::vector<sym::Expr> sizes;
+  sym::Expr items;          // how many work items there are
+  sym::Expr operations;     // rough vector instructions in all, to judge whether threads pay
+  sym::Expr scratch_bytes;  // for each thread, aligned to 64
+};
+
+std::unique_ptr<runtime::Executable> make_executable(Code code);
+
+/// The vector registers of the instruction set that kernels are compiled for.
+struct Vectors {
+  int bytes;
+  int registers;
+};
+Vectors host_vectors();
+
+}  // namespace fusile::cpu

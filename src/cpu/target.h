@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/target.h"
+
+namespace fusile::cpu {
+
+const runtime::Target& target();
+
+}  // namespace fusile::cpu

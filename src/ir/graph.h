@@ -1,0 +1,119 @@
+// The tensor graph: a few primitives, immutable, functional and fully typed.
+#pragma once
+
+#include "ir/literal.h"
+#include "sym/expr.h"
+
+namespace fusile::ir {
+
+using sym::Expr;
+using Shape = std::vector<Expr>;
+
+/// A node's position in its graph. Operands come before their users.
+using Value = int;
+
+inline constexpr int kMaxRank = 64;
+inline constexpr int kMaxNodes = 2'000'000;
+
+/// In a node's `index`: the position along axis `i` of the result (of the updates, in a Scatter).
+inline sym::Symbol axis(int i) { return {sym::Symbol::Kind::Loop, i}; }
+/// In a node's `index`: the element there of index tensor `i`. It must be a whole entry.
+inline sym::Symbol indirect(int i) { return {sym::Symbol::Kind::Data, i}; }
+
+// clang-format off
+enum class Kind : uint8_t {
+  Input,     // tensor argument `slot`
+  Scalar,    // 0-d float64: real argument `slot`
+  Constant,  // 0-d: `literal`
+  Index,     // int64: `index[0]` at each position; an iota, or a size as a value
+  Map,       // `op` of operands that all have this shape
+  Reshape,   // the operand's elements in row-major order
+  View,      // operands[0] at `index`; further operands are index tensors, making it a gather
+  Concat,    // the operands along dims[0]
+  Reduce,    // `op` over `dims` (sorted), which are dropped
+  Scan,      // running `op` along dims[0], inclusive
+  Scatter,   // operands[0] with operands[1] put at `index`, or combined by `op`; index tensors follow
+  Matmul,    // [..., M, K] by [..., K, N], as float32 (float64 from float64)
+  Copy,      // the operand, held in memory with `strides`; the compiler chooses if they are empty
+  Call,      // callee `slot` on the operands and the sizes in `index`; it has no value of its own
+  Result,    // result `slot` of the Call that is its operand, which has `strides`
+};
+// clang-format on
+
+struct Node {
+  Kind kind = Kind::Constant;
+  DType dtype = DType::Bool;
+  Shape shape{};
+  std::vector<Value> operands{};
+  std::optional<Op> op{};
+  std::vector<int> dims{};
+  std::vector<Expr> index{};
+  std::vector<Expr> strides{};
+  Literal literal{};
+  int slot = 0;
+  bool wraps = false;     // View, Scatter: negative elements of index tensors count from the end
+  bool boundary = false;  // Copy: its users go in later kernels
+  int origin = -1;        // the front end's own number for the op that this came from
+
+  int rank() const { return static_cast<int>(shape.size()); }
+};
+
+/// A call gives each size symbol a value. Symbol 0 is 1 if a tensor that the graph updates
+/// overlaps another tensor argument, and 0 if not; the arguments' symbols follow.
+inline constexpr sym::Symbol kOverlap{sym::Symbol::Kind::Size, 0};
+
+struct Argument {
+  enum class Kind : uint8_t { Tensor, Integer, Real };
+  Kind kind = Kind::Tensor;
+  DType dtype = DType::F64;
+  int rank = 0;
+  int first_symbol = 0;
+  Value value = -1;  // its Input or Scalar node
+
+  sym::Symbol integer() const { return symbol(0); }
+  sym::Symbol extent(int dim) const { return symbol(dim); }
+  sym::Symbol stride(int dim) const { return symbol(rank + dim); }  // in elements
+  sym::Symbol misalignment() const { return symbol(2 * rank); }     // the address modulo 16
+
+ private:
+  sym::Symbol symbol(int i) const { return {sym::Symbol::Kind::Size, first_symbol + i}; }
+};
+
+/// What a call must meet. If it does not, the error is `message` with `values` in its `{}`s.
+struct Requirement {
+  sym::Cond cond;
+  std::string message;
+  std::vector<Expr> values;
+};
+
+/// A new tensor with these strides, which must not make elements overlap.
+struct Output {
+  Value value;
+  std::vector<Expr> strides;
+};
+
+/// When the call ends, tensor argument `argument` holds `value`.
+struct Update {
+  int argument;
+  Value value;
+};
+
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Argument> arguments;
+  std::vector<Requirement> requirements;  // checked in order
+  std::vector<Output> outputs;
+  std::vector<Update> updates;     // at most one for each argument
+  std::vector<Expr> size_outputs;  // integers returned beside the tensors
+  int symbol_count = 1;
+
+  const Node& operator[](Value value) const { return nodes[static_cast<size_t>(value)]; }
+  Value size() const { return static_cast<Value>(nodes.size()); }
+  /// Unchecked: front ends use a Builder.
+  Value add(Node node) {
+    nodes.push_back(std::move(node));
+    return size() - 1;
+  }
+};
+
+}  // namespace fusile::ir

@@ -1,0 +1,57 @@
+// Questions about a kernel that both targets ask.
+#pragma once
+
+#include <set>
+
+#include "kernel/kernel.h"
+#include "sym/facts.h"
+
+namespace fusile::kernel {
+
+/// Its arguments, and the Bound instructions that its offset and conditions use.
+std::vector<Id> operands(const Instr& instr);
+std::vector<Id> operands(const Effect& effect);
+
+/// The instructions that the effects need, operands first. The walk includes, but does not look
+/// behind, those for which `is_given` is true.
+std::vector<Id> needed(const Body& body, std::span<const Effect> effects,
+                       const std::function<bool(Id)>& is_given = nullptr);
+
+/// Which loop variables each instruction depends on. It follows a body as the body grows.
+/// A Row or a Product depends on every outer axis.
+class Dependence {
+ public:
+  explicit Dependence(const Kernel& kernel) : kernel_(kernel) {}
+  const std::set<sym::Symbol>& of(Id id);
+  bool on(Id id, sym::Symbol var) { return of(id).contains(var); }
+  /// Also through the Bound instructions that `index` uses.
+  bool on(const Expr& index, sym::Symbol var);
+  /// How far `offset` moves for a step of `var`: 0 if it is invariant, 1 if contiguous, and
+  /// nothing if it has to be gathered.
+  std::optional<Expr> stride(const Expr& offset, sym::Symbol var);
+
+ private:
+  const Kernel& kernel_;
+  std::vector<std::set<sym::Symbol>> sets_;
+};
+
+/// `sizes`, with the range of each of the kernel's loop variables.
+sym::Facts facts_of(const Kernel& kernel, const sym::Facts& sizes);
+
+/// The number of points.
+Expr count(std::span<const Axis> axes);
+
+/// In rough vector instructions.
+int cost(const Instr& instr);
+
+/// A plain map whose operands disagree on the fastest axis. `values` are best computed with lanes
+/// along outer[axis], then transposed; the rest of the kernel has lanes along the last axis.
+struct Transposes {
+  size_t axis;
+  std::vector<Id> values;
+};
+std::optional<Transposes> find_transposes(const Kernel& kernel);
+
+std::string to_string(const Kernel& kernel);
+
+}  // namespace fusile::kernel

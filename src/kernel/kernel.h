@@ -1,0 +1,136 @@
+// A kernel: shared outer axes, and an ordered list of stages with inner axes of their own.
+//
+//   for each point of `outer`:          // independent of one another
+//     for each stage, in order:
+//       for each point of stage.axes:
+//         compute the effects' values, then carry out the effects
+//
+// Stages talk to each other only through row results. Whatever else two stages need is the same
+// instruction of `body`, which a target may keep or recompute. Every extent is at least 1.
+#pragma once
+
+#include "ir/literal.h"
+#include "sym/expr.h"
+
+namespace fusile::kernel {
+
+using ir::DType;
+using ir::Op;
+using sym::Expr;
+
+/// An instruction's position in its body. Operands come before their users.
+using Id = int;
+
+/// Stands for the value of the Bound instruction `id`, in offsets and conditions.
+inline sym::Symbol symbol_of(Id id) { return {sym::Symbol::Kind::Data, id}; }
+
+/// A pure scalar computation. No arithmetic is done in narrow floats or in bool: the former are
+/// only loaded, selected and cast, and the latter also meet the bit ops, `eq` and `ne`.
+struct Instr {
+  // clang-format off
+  enum class Kind : uint8_t {
+    Constant,  // `literal`
+    Scalar,    // float64: real parameter `slot`
+    Index,     // `index` as int64, or wrapped to int32
+    Test,      // bool: whether when[0] holds
+    Load,      // buffer `slot` at offset `index` where all of `when` hold; elsewhere it must not
+               // touch memory, and any value will do
+    Apply,     // `op` of `args`
+    Round,     // float32 args[0] rounded to the narrow type `literal.dtype`, still as float32
+    Bound,     // int64 args[0], plus `index` if negative and `slot` is 1. Where all of `when` hold
+               // it must lie in [0, index), or the launch fails before anything uses it
+    NonZero,   // args[0]. Where all of `when` hold it must not be 0, or the launch fails
+    Row,       // row result `slot`, from the Reduce effects of earlier stages
+    Running,   // `op` over args[0] so far along the stage's one axis, inclusive
+    Product,   // the element of the kernel's matrix product, float32 or float64
+  };
+  // clang-format on
+  Kind kind = Kind::Constant;
+  DType dtype = DType::Bool;
+  Op op = Op::Cast;
+  std::vector<Id> args{};
+  ir::Literal literal{};
+  int slot = 0;
+  Expr index{};
+  std::vector<sym::Cond> when{};
+
+  bool operator==(const Instr&) const = default;
+};
+
+using Body = std::vector<Instr>;
+
+struct Effect {
+  // clang-format off
+  enum class Kind : uint8_t {
+    Store,    // to buffer `slot` at `offset`, which no other point stores to
+    Reduce,   // combined over the stage's axes into row result `slot`
+    Partial,  // combined over the outer points of a chunk into buffer `slot` at `offset`, which
+              // uses the chunk's number and the stage's axes; the buffer starts undefined
+    Scatter,  // to buffer `slot` at `offset`, combined with what is there if there is a combiner;
+              // points that differ only along colliding axes may meet
+  };
+  // clang-format on
+  Kind kind = Kind::Store;
+  Id value = 0;
+  int slot = 0;
+  Expr offset{};
+  std::optional<Op> combiner{};  // Add, Mul, Min or Max, on a type of 32 or 64 bits
+};
+
+struct Axis {
+  sym::Symbol var;
+  Expr extent;
+  bool collides = false;  // see Effect::Kind::Scatter
+};
+
+/// Axes are listed slowest first, as memory has them, and merged wherever every access allows.
+/// Stages over the same extents use the same variables. A stage may have no axes.
+struct Stage {
+  std::vector<Axis> axes;
+  std::vector<Effect> effects;
+};
+
+/// Offsets are in elements. A buffer that is both read and stored to is read only at the very
+/// offset stored, and never by a later stage than the one that stores.
+struct Buffer {
+  int id;  // among the plan's buffers
+  DType dtype;
+  bool written = false;
+  Expr misalignment{};  // its address modulo 16
+  Expr reach{};         // no offset that is accessed is larger in magnitude
+};
+
+/// With Partial effects, the outer points, in row-major order, are cut into runs of `rows`.
+struct Chunks {
+  sym::Symbol number;
+  Expr rows;
+};
+
+/// The sum over `depth` of a * b. The kernel's outer axes are the batch axes, then M, then N, even
+/// where their extent is 1; it has one stage, with no axes, whose stores are the epilogue.
+struct Product {
+  struct Operand {
+    int buffer;   // both have the same float type
+    Expr offset;  // affine in M, N and depth
+  };
+  Operand a, b;
+  Axis depth;
+};
+
+/// A kernel that is a plain map has all of its axes in `outer` and one stage.
+struct Kernel {
+  std::string name;  // an identifier made of op names
+  std::vector<Buffer> buffers;
+  std::vector<int> scalars;  // the real arguments behind its real parameters
+  std::vector<Axis> outer;
+  std::vector<Stage> stages;
+  Body body;
+  /// Memory runs fastest along the last outer axis and not along the stages' axes, as in a
+  /// reduction of columns.
+  bool across = false;
+  std::optional<Chunks> chunks;
+  std::optional<Product> product;
+  int loop_count = 0;  // loop symbols from here on are unused
+};
+
+}  // namespace fusile::kernel

@@ -1,0 +1,63 @@
+// A plan is data: guards, buffers and steps over the call's size symbols, with no pointer into
+// the graph.
+#pragma once
+
+#include <variant>
+
+#include "runtime/target.h"
+
+namespace fusile::runtime {
+
+/// Buffers other than arguments must start at a multiple of 16 bytes.
+struct Buffer {
+  enum class Source : uint8_t {
+    Argument,  // tensor argument `argument`
+    Fresh,     // needed from the first step that names it
+    Result,    // made by the call that names it, with these strides
+  };
+  Source source = Source::Fresh;
+  int argument = -1;
+  ir::DType dtype = ir::DType::F32;
+  std::vector<sym::Expr> shape, strides;
+};
+
+/// A strided view of a buffer, in elements. Its strides are not negative, unless it is the whole
+/// of an argument.
+struct Operand {
+  int buffer;
+  std::vector<sym::Expr> shape, strides;
+  sym::Expr offset;
+};
+
+struct Launch {
+  std::shared_ptr<Executable> executable;
+  std::vector<int> buffers;
+  std::vector<int> reals;  // argument numbers
+
+  // For reports.
+  std::vector<int> origins;  // of the nodes that it computes
+  std::vector<int> written;  // those of `buffers` that it stores to
+  sym::Expr bytes;           // read and written, counting each element once
+  std::string boundary;      // why it is not part of an earlier kernel
+};
+
+struct Call {
+  int callee;
+  std::vector<Operand> operands;
+  std::vector<sym::Expr> sizes;
+  std::vector<int> results;  // buffers, by Result slot; -1 or absent where nothing uses one
+  int origin;
+};
+
+struct Plan {
+  std::vector<sym::Cond> guards;
+  /// The symbols that were compiled in as constants only for speed.
+  std::vector<int> pinned;
+  std::vector<Buffer> buffers;
+  std::vector<std::variant<Launch, Call>> steps;
+  /// A buffer of its own for each output, Fresh or Result. No step names an empty one.
+  std::vector<int> outputs;
+  std::vector<sym::Expr> size_outputs;
+};
+
+}  // namespace fusile::runtime

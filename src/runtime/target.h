@@ -1,0 +1,48 @@
+// The interface that a target implements.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "fusion/limits.h"
+#include "kernel/kernel.h"
+#include "sym/oracle.h"
+
+namespace fusile::runtime {
+
+struct LaunchArguments {
+  std::span<void* const> buffers;  // as Kernel::buffers
+  std::span<const int64_t> sizes;  // the values of Executable::sizes
+  std::span<const double> reals;   // as Kernel::scalars
+  void* stream;                    // the caller's CUDA stream
+};
+
+/// One kernel of a plan.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  /// Compiles the source, or finds it in the cache, and loads it. Called once before any launch,
+  /// and for several executables at a time; equal sources compile once.
+  virtual void load() = 0;
+  /// May be called from several threads at once.
+  virtual void launch(const LaunchArguments& arguments) const = 0;
+
+  std::string name;
+  std::string schedule;  // map, reduce, transpose or matmul
+  std::string source;    // without the prelude
+  /// What the host works out for each launch: the kernel's parameters and its geometry.
+  std::vector<sym::Expr> sizes;
+};
+
+class Target {
+ public:
+  virtual ~Target() = default;
+  virtual fusion::Limits limits() const = 0;
+  /// Schedules the kernel and writes its source.
+  virtual std::unique_ptr<Executable> generate(kernel::Kernel kernel,
+                                               sym::Oracle& oracle) const = 0;
+};
+
+}  // namespace fusile::runtime

@@ -1,0 +1,41 @@
+// Sizes are asked about, never read: each answer becomes a guard of the plan being compiled.
+#pragma once
+
+#include "sym/facts.h"
+
+namespace fusile::sym {
+
+class Oracle {
+ public:
+  /// `hints[id]` is the value of size symbol `id` in the call that started this compilation.
+  explicit Oracle(std::vector<int64_t> hints);
+
+  /// Whether `cond`, over size symbols, holds. Each question can double the number of plans.
+  bool ask(const Cond& cond);
+  /// The value of `e`, which the plan is then tied to.
+  int64_t pin(const Expr& e);
+  /// The value in this call, with no guard. Only for messages, and to choose between codes that
+  /// are right, and about equally fast, at every size.
+  int64_t hint(const Expr& e) const;
+
+  /// Simplifies, and settles by questions each min and max of sizes.
+  Expr resolve(const Expr& e);
+  /// A new symbol that stands for `e`.
+  Symbol define(const Expr& e);
+  /// `e` over the call's own symbols, with those from `define` written out.
+  Expr expand(const Expr& e) const;
+
+  const Facts& facts() const { return facts_; }
+  /// Records what the guards so far imply, though no proof of it may be found.
+  void imply(const Cond& cond) { facts_.assume(cond); }
+  /// Over the call's own symbols.
+  const std::vector<Cond>& guards() const { return guards_; }
+
+ private:
+  std::vector<int64_t> hints_;
+  std::map<Symbol, Expr> definitions_;
+  Facts facts_;
+  std::vector<Cond> guards_;
+};
+
+}  // namespace fusile::sym
