@@ -1,0 +1,96 @@
+// Builds the primitives of a graph: checks types, infers shapes and records what calls must meet.
+// There is no type promotion here; that belongs to the front ends.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace fusile::ir {
+
+struct TensorType {
+  DType dtype;
+  Shape shape;
+  std::vector<Expr> strides;
+};
+
+class Builder {
+ public:
+  /// Adding may move nodes: do not hold the reference across it.
+  const Node& operator[](Value value) const { return graph_[value]; }
+  const Graph& graph() const { return graph_; }
+  Shape shape(Value value) const { return graph_[value].shape; }
+  DType dtype(Value value) const { return graph_[value].dtype; }
+
+  /// Nodes made from now on carry `origin`, and errors and requirements start with `name`.
+  void set_context(int origin, std::string name);
+  const std::string& context() const { return context_; }
+
+  // Arguments, in the order of a call.
+
+  /// An extent that is not given is the argument's own symbol; one that is, is required of it.
+  Value input(DType dtype, const std::vector<std::optional<Expr>>& shape);
+  Expr integer_input();
+  /// A 0-d float64.
+  Value real_input();
+  /// The stride of an input, in elements, for requirements.
+  Expr stride(Value input, int dim) const;
+
+  /// Raises now if `cond` is false whatever the sizes. Write it as `sym::equal(a, b)` of extents
+  /// where that is what it says: such extents then share a symbol.
+  void require(const sym::Cond& cond, const std::string& message, std::vector<Expr> values = {});
+
+  // Primitives. See ir::Kind.
+
+  Value constant(Literal literal);
+  /// `value` may use `axis(i)`.
+  Value index(Shape shape, Expr value);
+  /// Operands are broadcast as in NumPy, but only along extents that are the constant 1; other
+  /// extents are required to be equal. Narrow floats are cast to float32 and the result back, so
+  /// no Map but cast, bitcast and where meets them. On bools, add and max become bit_or, mul and
+  /// min become bit_and, and lt and le go through int8.
+  Value map(Op op, std::vector<Value> operands);
+  Value cast(Value value, DType to);
+  Value bitcast(Value value, DType to);
+  /// Requires equal element counts.
+  Value reshape(Value value, Shape shape);
+  /// The caller sees to it that `index` stays inside the source. `tensors` are cast to int64 and
+  /// broadcast to `shape`; their elements are checked at run time.
+  Value view(Value source, Shape shape, std::vector<Expr> index, std::vector<Value> tensors = {},
+             bool wraps = false);
+  Value concat(std::vector<Value> pieces, int dim);
+  /// The result has the operand's type. Reduce, Scan and combining Scatter nodes only ever have
+  /// types of 32 or 64 bits: narrower ones are cast to float32 or int32 and back.
+  Value reduce(Op combiner, Value value, std::vector<int> dims);
+  Value scan(Op combiner, Value value, int dim);
+  /// `index` is over the axes of `updates`, to whose shape `tensors` are broadcast. Two positions
+  /// may meet only if they differ solely along axes that `index` does not mention. Without a
+  /// combiner the last such update wins on the CPU, and any one of them on a GPU.
+  Value scatter(Value base, Value updates, std::vector<Expr> index, std::vector<Value> tensors = {},
+                std::optional<Op> combiner = std::nullopt, bool wraps = false);
+  /// Operands of one float type, of rank 2 or more; batch axes broadcast as in `map`.
+  Value matmul(Value a, Value b);
+  Value copy(Value value, std::vector<Expr> strides = {}, bool boundary = false);
+  /// A library call, which must not write to its operands and whose results must not alias them.
+  /// Calls run in the order they were made, used or not. An operand arrives as a strided view of
+  /// whatever holds it; pass it through `copy` to prescribe its strides, which costs nothing if it
+  /// has them already.
+  std::vector<Value> call(int callee, std::vector<Value> operands, std::vector<Expr> sizes,
+                          const std::vector<TensorType>& results);
+
+  // What a call gives back.
+
+  /// Row-major if `strides` is empty.
+  void output(Value value, std::vector<Expr> strides = {});
+  void output_size(Expr size);
+  /// `value` has the input's type and shape. A Scatter into the input, or a chain of them, writes
+  /// only what changes.
+  void update(Value input, Value value);
+
+ private:
+  Value add(Node node);
+
+  Graph graph_;
+  int origin_ = -1;
+  std::string context_;
+};
+
+}  // namespace fusile::ir
