@@ -1,0 +1,313 @@
+"""The compiler, as the front ends see it. The headers under `src/ir` give the details."""
+
+import enum
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+# Graphs
+
+class DType(enum.Enum):
+    Bool = 0
+    I8 = 1
+    U8 = 2
+    I16 = 3
+    U16 = 4
+    I32 = 5
+    U32 = 6
+    I64 = 7
+    U64 = 8
+    F8E4M3 = 9
+    F8E5M2 = 10
+    F16 = 11
+    BF16 = 12
+    F32 = 13
+    F64 = 14
+
+    @property
+    def spelling(self) -> str:
+        """As in NumPy and PyTorch: "float32", "float8_e4m3fn"."""
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def category(self) -> Literal["bool", "signed", "unsigned", "float"]: ...
+
+class Op(enum.Enum):
+    Cast = 0
+    Bitcast = 1
+    Neg = 2
+    Abs = 3
+    BitNot = 4
+    Signbit = 5
+    Floor = 6
+    Ceil = 7
+    Trunc = 8
+    Round = 9
+    Sqrt = 10
+    Rsqrt = 11
+    Exp = 12
+    Exp2 = 13
+    Expm1 = 14
+    Log = 15
+    Log2 = 16
+    Log10 = 17
+    Log1p = 18
+    Sin = 19
+    Cos = 20
+    Tan = 21
+    Asin = 22
+    Acos = 23
+    Atan = 24
+    Sinh = 25
+    Cosh = 26
+    Tanh = 27
+    Asinh = 28
+    Acosh = 29
+    Atanh = 30
+    Erf = 31
+    Erfc = 32
+    Erfinv = 33
+    Erfcinv = 34
+    Lgamma = 35
+    Add = 36
+    Sub = 37
+    Mul = 38
+    Div = 39
+    Rem = 40
+    Pow = 41
+    Min = 42
+    Max = 43
+    Atan2 = 44
+    Hypot = 45
+    Nextafter = 46
+    Copysign = 47
+    BitAnd = 48
+    BitOr = 49
+    BitXor = 50
+    Shl = 51
+    Shr = 52
+    Gcd = 53
+    Eq = 54
+    Ne = 55
+    Lt = 56
+    Le = 57
+    Where = 58
+    Fma = 59
+    Philox = 60
+
+    @property
+    def spelling(self) -> str:
+        """As in the op table: "add", "bit_and"."""
+    @property
+    def arity(self) -> int: ...
+    @property
+    def domain(self) -> Literal["any", "number", "float", "integer", "bits", "int32"]: ...
+    @property
+    def yields(self) -> Literal["same", "bool", "given"]: ...
+
+class Size:
+    """A symbolic integer. `==` compares forms, not values; an int serves wherever a Size does."""
+
+    def __init__(self, constant: int) -> None: ...
+    @property
+    def constant(self) -> int | None: ...
+    def __add__(self, other: SizeLike) -> Size: ...
+    def __radd__(self, other: int) -> Size: ...
+    def __sub__(self, other: SizeLike) -> Size: ...
+    def __rsub__(self, other: int) -> Size: ...
+    def __mul__(self, other: SizeLike) -> Size: ...
+    def __rmul__(self, other: int) -> Size: ...
+    def __floordiv__(self, other: SizeLike) -> Size: ...
+    def __rfloordiv__(self, other: int) -> Size: ...
+    def __mod__(self, other: SizeLike) -> Size: ...
+    def __rmod__(self, other: int) -> Size: ...
+    def __neg__(self) -> Size: ...
+    def __eq__(self, other: object) -> bool: ...
+    def __hash__(self) -> int: ...
+    @staticmethod
+    def min(a: SizeLike, b: SizeLike) -> Size: ...
+    @staticmethod
+    def max(a: SizeLike, b: SizeLike) -> Size: ...
+
+SizeLike: TypeAlias = Size | int
+Sizes: TypeAlias = Sequence[SizeLike]
+
+class Cond:
+    """A statement about sizes, for `Builder.require`."""
+
+    @staticmethod
+    def less(a: SizeLike, b: SizeLike) -> Cond: ...
+    @staticmethod
+    def at_most(a: SizeLike, b: SizeLike) -> Cond: ...
+    @staticmethod
+    def equal(a: SizeLike, b: SizeLike) -> Cond: ...
+    def __invert__(self) -> Cond: ...
+
+def axis(i: int) -> Size:
+    """In an index: the position along axis `i` of the result (of the updates, in a scatter)."""
+
+def indirect(i: int) -> Size:
+    """In an index, as a whole entry: the element there of index tensor `i`."""
+
+def dense_strides(shape: Sizes, order: Sequence[int] = ()) -> list[Size]:
+    """Strides without gaps. `order` lists the axes slowest first; row-major if it is empty."""
+
+Value: TypeAlias = int
+
+class Builder:
+    """Builds a graph. There is no type promotion, and every `dim` may count from the end."""
+
+    def __init__(self) -> None: ...
+    def __str__(self) -> str:
+        """The graph, one node to a line."""
+    def shape(self, value: Value) -> list[Size]: ...
+    def rank(self, value: Value) -> int: ...
+    def dtype(self, value: Value) -> DType: ...
+    def set_context(self, origin: int, name: str) -> None:
+        """Nodes made from now on carry `origin`, and errors start with `name`."""
+
+    # Arguments, in the order of a call.
+    def input(self, dtype: DType, shape: Sequence[SizeLike | None]) -> Value:
+        """An extent of None is the argument's own symbol; any other is required of it."""
+    def integer_input(self) -> Size: ...
+    def real_input(self) -> Value:
+        """A 0-d float64."""
+    def stride(self, input: Value, dim: int) -> Size: ...
+    def require(self, cond: Cond, message: str, values: Sizes = ()) -> None:
+        """A call that breaks `cond` raises `message`, with `values` in its `{}`s."""
+
+    # Primitives.
+    def constant(self, dtype: DType, value: bool | int | float) -> Value:
+        """0-d. `value` is converted as by `cast`; an int must fit int64 or uint64."""
+    def index(self, shape: Sizes, value: SizeLike) -> Value:
+        """int64. `value` may use `axis(i)`; with an empty shape, this is a size as a value."""
+    def map(self, op: Op, operands: Sequence[Value]) -> Value:
+        """Operands have one type, and broadcast only along extents that are the constant 1."""
+    def cast(self, value: Value, dtype: DType) -> Value: ...
+    def bitcast(self, value: Value, dtype: DType) -> Value: ...
+    def reshape(self, value: Value, shape: Sizes) -> Value:
+        """One extent may be the constant -1."""
+    def view(
+        self,
+        source: Value,
+        shape: Sizes,
+        index: Sizes,
+        tensors: Sequence[Value] = (),
+        wraps: bool = False,
+    ) -> Value:
+        """The caller keeps `index` inside the source; only `tensors` are checked."""
+    def concat(self, pieces: Sequence[Value], dim: int) -> Value: ...
+    def reduce(
+        self, combiner: Op, value: Value, dims: Sequence[int], keepdim: bool = False
+    ) -> Value:
+        """By Add, Mul, Min or Max, in the operand's type. With no dims, nothing is reduced."""
+    def scan(self, combiner: Op, value: Value, dim: int) -> Value: ...
+    def scatter(
+        self,
+        base: Value,
+        updates: Value,
+        index: Sizes,
+        tensors: Sequence[Value] = (),
+        combiner: Op | None = None,
+        wraps: bool = False,
+    ) -> Value: ...
+    def matmul(self, a: Value, b: Value) -> Value:
+        """Floats of rank 2 or more. The result is float32, or float64 from float64."""
+    def copy(self, value: Value, strides: Sizes = (), boundary: bool = False) -> Value: ...
+    def call(
+        self,
+        callee: int,
+        operands: Sequence[Value],
+        sizes: Sizes,
+        results: Sequence[tuple[DType, Sizes, Sizes]],
+    ) -> list[Value]:
+        """Each result is (dtype, shape, strides); empty strides are row-major."""
+
+    # What a call gives back.
+    def output(self, value: Value, strides: Sizes = ()) -> None: ...
+    def output_size(self, size: SizeLike) -> None: ...
+    def update(self, input: Value, value: Value) -> None: ...
+
+    # Views and joins.
+    def permute(self, value: Value, dims: Sequence[int]) -> Value: ...
+    def expand(self, value: Value, shape: Sizes) -> Value:
+        """May add leading axes; -1 keeps an extent. Only extents that are the constant 1 grow."""
+    def broadcast_in_dim(self, value: Value, shape: Sizes, dims: Sequence[int]) -> Value:
+        """Axis `i` becomes axis `dims[i]` of the result, then as `expand`."""
+    def unsqueeze(self, value: Value, dim: int) -> Value: ...
+    def squeeze(self, value: Value, dims: Sequence[int]) -> Value:
+        """Requires those extents to be 1."""
+    def slice(
+        self,
+        value: Value,
+        dim: int,
+        start: SizeLike | None = None,
+        stop: SizeLike | None = None,
+        step: SizeLike = 1,
+    ) -> Value:
+        """As in Python. A symbolic step is required to be positive."""
+    def narrow(
+        self, value: Value, dim: int, start: SizeLike, length: SizeLike, step: SizeLike = 1
+    ) -> Value:
+        """`length` elements from `start`, with no wrapping or clamping: they must all exist."""
+    def select(self, value: Value, dim: int, position: SizeLike) -> Value:
+        """Drops the axis. A negative position counts from the end."""
+    def flip(self, value: Value, dims: Sequence[int]) -> Value: ...
+    def pad(self, value: Value, dim: int, before: SizeLike, after: SizeLike, fill: Value) -> Value:
+        """`fill` is 0-d, and is cast. Negative widths crop."""
+    def pad_from_self(
+        self,
+        value: Value,
+        dim: int,
+        before: SizeLike,
+        after: SizeLike,
+        mode: Literal["reflect", "replicate", "circular"],
+    ) -> Value: ...
+    def windows(
+        self, value: Value, dim: int, size: SizeLike, step: SizeLike, dilation: SizeLike = 1
+    ) -> Value:
+        """As `Tensor.unfold`: `dim` counts the windows, and a new last axis runs along each."""
+    def slice_scatter(
+        self,
+        base: Value,
+        updates: Value,
+        dim: int,
+        start: SizeLike | None = None,
+        stop: SizeLike | None = None,
+        step: SizeLike = 1,
+    ) -> Value: ...
+    def full(self, shape: Sizes, fill: Value) -> Value:
+        """`fill` is 0-d."""
+    def iota(self, length: SizeLike, start: SizeLike = 0, step: SizeLike = 1) -> Value:
+        """int64."""
+
+    # Indexing by tensors. With `wraps`, negative indices count from the end.
+    def index_select(self, value: Value, dim: int, index: Value, wraps: bool = False) -> Value:
+        """The axes of `index`, which may have any rank, take the place of `dim`."""
+    def gather(self, value: Value, dim: int, index: Value, wraps: bool = False) -> Value:
+        """As `torch.gather`."""
+    def take_along_axis(self, value: Value, dim: int, index: Value, wraps: bool = False) -> Value:
+        """As `gather`, but the other axes broadcast."""
+    def scatter_along(
+        self, base: Value, dim: int, index: Value, source: Value, combiner: Op | None = None
+    ) -> Value:
+        """As `torch.scatter`. `source` may be 0-d."""
+
+    # Composites. Results have the operand's type; narrow floats are float32 inside.
+    def mean(self, value: Value, dims: Sequence[int], keepdim: bool = False) -> Value: ...
+    def var_mean(
+        self, value: Value, dims: Sequence[int], correction: float = 1, keepdim: bool = False
+    ) -> tuple[Value, Value]: ...
+    def softmax(self, value: Value, dim: int) -> Value: ...
+    def log_softmax(self, value: Value, dim: int) -> Value: ...
+    def argmax(self, value: Value, dim: int, keepdim: bool = False) -> Value:
+        """int64: the first NaN, or else the first of the largest. The axis must not be empty."""
+    def argmin(self, value: Value, dim: int, keepdim: bool = False) -> Value: ...
+    def sigmoid(self, value: Value) -> Value: ...
+    def floor_divide(self, a: Value, b: Value) -> Value:
+        """Python's `//`."""
+    def remainder(self, a: Value, b: Value) -> Value:
+        """Python's `%`."""
+    def uniform(self, shape: Sizes, dtype: DType, seed: Value, offset: Value) -> Value:
+        """In [0, 1). Each pair of 0-d int64 `seed` and `offset` gives an unrelated stream."""
+    def normal(self, shape: Sizes, dtype: DType, seed: Value, offset: Value) -> Value:
+        """Mean 0 and variance 1; otherwise as `uniform`."""
