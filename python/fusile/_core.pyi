@@ -1,8 +1,8 @@
 """The compiler, as the front ends see it. The headers under `src/ir` give the details."""
 
 import enum
-from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
 
 # Graphs
 
@@ -311,3 +311,82 @@ class Builder:
         """In [0, 1). Each pair of 0-d int64 `seed` and `offset` gives an unrelated stream."""
     def normal(self, shape: Sizes, dtype: DType, seed: Value, offset: Value) -> Value:
         """Mean 0 and variance 1; otherwise as `uniform`."""
+
+# Running graphs
+
+class NativeCallee:
+    """A library call written in C++: a bound `fusile::runtime::Callee`."""
+
+class Step:
+    """A kernel of a plan, or a library call if `callee` is not None."""
+
+    @property
+    def callee(self) -> int | None: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def schedule(self) -> str: ...
+    @property
+    def source(self) -> str: ...
+    @property
+    def boundary(self) -> str: ...
+    @property
+    def origins(self) -> list[int]: ...
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def seconds(self) -> float | None: ...
+
+class Report:
+    @property
+    def guards(self) -> list[str]: ...
+    @property
+    def steps(self) -> list[Step]: ...
+
+class Program:
+    """A finished graph, compiled on demand for each device and class of sizes.
+
+    A Python callee gets its operands as arrays and then its sizes as ints, all positional, and
+    returns one array or a sequence of them, by result slot. Each such call counts as a fallback.
+
+    Outputs and operands are PyTorch tensors if `torch` is set, if any argument is one or if the
+    call runs on a GPU; otherwise they are NumPy arrays. Kernels show in `torch.profiler` by name.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        callees: Sequence[Callable[..., Any] | NativeCallee] = (),
+        *,
+        torch: bool = False,
+    ) -> None: ...
+    def __call__(self, arguments: Sequence[Any], device: str | None = None) -> list[Any]:
+        """Returns the outputs and then the size outputs.
+
+        Arguments are PyTorch tensors, NumPy or DLPack arrays, ints, floats and bools. `device`
+        ("cpu", "cuda" or "cuda:1") is needed only where they do not say where to run.
+        """
+
+    def report(
+        self, arguments: Sequence[Any], device: str | None = None, *, measure: bool = False
+    ) -> Report:
+        """The plan for these arguments. Only with `measure` is it run, once, updates included."""
+
+    def last_report(self) -> Report | None:
+        """The plan that the latest call ran."""
+
+class CacheUsage:
+    @property
+    def folder(self) -> str: ...
+    @property
+    def entries(self) -> int: ...
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def limit_bytes(self) -> int: ...
+
+def stats() -> dict[str, int]: ...
+def count_fallbacks(ops: int) -> None: ...
+def cache_usage() -> CacheUsage: ...
+def clear_cache() -> None: ...
+def describe_device(device: str) -> str: ...

@@ -1,0 +1,75 @@
+// A graph that can be called: it keeps a plan for each device and class of sizes that it has met.
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+#include "runtime/caller.h"
+
+namespace fusile::compiler {
+
+struct StepReport {
+  int callee = -1;  // of a library call; a kernel has -1 and the next four fields instead
+  std::string name{}, schedule{}, source{}, boundary{};
+  std::vector<int> origins{};
+  int64_t bytes = 0;
+  std::optional<double> seconds{};
+};
+
+struct Report {
+  std::vector<std::string> guards;  // over names such as `in0.shape[1]`
+  std::vector<StepReport> steps;
+};
+
+struct Outputs {
+  std::vector<runtime::Tensor> tensors;
+  std::vector<std::shared_ptr<void>> owners;  // of each tensor's memory
+  std::vector<int64_t> sizes;
+};
+
+/// All methods may be called from several threads at once.
+class Program {
+ public:
+  explicit Program(ir::Graph graph, std::vector<runtime::Callee> callees = {});
+  ~Program();
+
+  const ir::Graph& graph() const { return graph_; }
+
+  /// Runs where the arguments lie, or at `place` if they do not say. On a GPU the work is only
+  /// queued, on `stream`. Compiles first if no plan fits; raises an Error on bad arguments.
+  Outputs operator()(std::span<const runtime::Argument> arguments,
+                     std::optional<runtime::Place> place = std::nullopt,
+                     void* stream = nullptr) const;
+
+  /// The plan for these arguments. Nothing is built or run.
+  Report report(std::span<const runtime::Argument> arguments,
+                std::optional<runtime::Place> place = std::nullopt) const;
+  /// The plan that the latest call ran, with the bytes of the call that made it.
+  std::optional<Report> last_report() const;
+
+  // For bindings, whose own library allocates the outputs and runs the callees.
+
+  /// Checks the arguments, and says where a call on them runs.
+  runtime::Place check(std::span<const runtime::Argument> arguments,
+                       std::optional<runtime::Place> place) const;
+
+  struct Finished {
+    std::span<const int> buffers;  // the outputs, by the numbers that the caller holds them under
+    std::vector<int64_t> sizes;
+  };
+  /// Runs on checked arguments at `caller.place`. With `timed`, reports each step and its time.
+  Finished run(std::span<const runtime::Argument> arguments, runtime::Caller& caller,
+               Report* timed = nullptr) const;
+
+  /// Null where the callee is not a C++ one.
+  const runtime::Callee* native(int callee) const;
+
+ private:
+  class Plans;
+
+  ir::Graph graph_;
+  std::vector<runtime::Callee> callees_;
+  std::unique_ptr<Plans> plans_;
+};
+
+}  // namespace fusile::compiler

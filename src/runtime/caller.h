@@ -1,0 +1,39 @@
+// The side of a call that belongs to the user's library: PyTorch, NumPy or plain C++.
+#pragma once
+
+#include "runtime/plan.h"
+#include "runtime/tensor.h"
+
+namespace fusile::runtime {
+
+/// Lives for one call, and holds the buffers that it makes, by their number in the plan.
+class Caller {
+ public:
+  virtual ~Caller() = default;
+
+  /// Makes a buffer of this type, shape, strides and place. Its address is a multiple of 16.
+  virtual void* allocate(int buffer, const Tensor& layout) = 0;
+  /// No later step needs the buffer. Never called for outputs.
+  virtual void release(int buffer) = 0;
+
+  /// The C++ function behind a callee, or null if it must go through `call`.
+  virtual const Callee* native(int callee) const = 0;
+  /// Runs a callee that makes its own results. `results` come with the layouts that they must
+  /// have, one for each of `step.results`, and leave with their addresses.
+  virtual void call(const Call& step, std::span<const Tensor> operands,
+                    std::span<const int64_t> sizes, std::span<Tensor> results) = 0;
+
+  /// Runs `work`, which takes a while and calls none of the methods above.
+  virtual void run_detached(const std::function<void()>& work) { work(); }
+  /// Called now and then from within `run_detached`, on its thread. Throws to stop the work.
+  virtual void check_interrupt() {}
+
+  /// If `traces` is set, each launch goes through `trace`, which must run it.
+  virtual void trace(const Launch& /*step*/, const std::function<void()>& launch) { launch(); }
+  bool traces = false;
+
+  Place place;
+  void* stream = nullptr;
+};
+
+}  // namespace fusile::runtime

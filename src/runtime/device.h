@@ -1,0 +1,40 @@
+// What running a plan needs of a device, beside its kernels.
+#pragma once
+
+#include "runtime/target.h"
+
+namespace fusile::runtime {
+
+/// One processor and its memory. Every method may be called from several threads at once.
+/// `stream` is the caller's CUDA stream, and means nothing on the CPU.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Its executables load on, and launch on, this device.
+  virtual const Target& target() const = 0;
+  /// For people: the model, the compiler and so on.
+  virtual std::string describe() const = 0;
+
+  /// Memory aligned to 256 bytes for the work that is queued on `stream` from now on. Only used
+  /// where the caller's library does not allocate. Throws std::bad_alloc if there is none.
+  virtual void* allocate(size_t bytes, void* stream) const = 0;
+  /// Takes the memory back once the work queued so far is done, without waiting for it.
+  virtual void release(void* memory, size_t bytes, void* stream) const = 0;
+  /// Queues a store of one element (1, 2, 4 or 8 bytes), whose value is read before returning.
+  virtual void store(void* destination, std::span<const std::byte> value, void* stream) const = 0;
+  /// Waits for the work on `stream`. Only for measuring time.
+  virtual void synchronise(void* stream) const = 0;
+
+  /// Whether launches only queue work, so that they are always quick.
+  virtual bool is_asynchronous() const = 0;
+
+  /// A simulated device runs on host memory, and must be told which of it is fair to touch: each
+  /// launch is bracketed by these for all its buffers. Ranges may overlap or repeat, and `withdraw`
+  /// undoes one `expose` of the same range. Its own `allocate` and `store` are never used.
+  virtual bool is_simulated() const { return false; }
+  virtual void expose(const void* /*start*/, size_t /*bytes*/) const {}
+  virtual void withdraw(const void* /*start*/, size_t /*bytes*/) const {}
+};
+
+}  // namespace fusile::runtime

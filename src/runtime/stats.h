@@ -1,0 +1,26 @@
+// Running totals for the whole process.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace fusile::runtime {
+
+enum class Stat : uint8_t {
+  Compiles,        // kernels built by a compiler
+  CacheHits,       // kernels found in the disk cache
+  Plans,           // plans made, each for a new class of sizes
+  Launches,        // kernels run
+  Fallbacks,       // ops handed to another library
+  TemporaryBytes,  // in buffers that were neither arguments nor outputs
+  PooledBytes,     // kept for reuse right now; the one figure that also falls
+};
+
+inline constexpr std::array<std::string_view, 7> kStatNames{
+    "compiles", "cache_hits", "plans", "launches", "fallbacks", "temporary_bytes", "pooled_bytes"};
+
+void count(Stat stat, int64_t amount = 1);
+int64_t total(Stat stat);
+
+}  // namespace fusile::runtime
