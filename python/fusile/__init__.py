@@ -1,8 +1,10 @@
 """Fusile turns tensor programs into a few fused kernels, for the CPU or an NVIDIA GPU."""
 
 from fusile import _core
+from fusile._core import Error
 
 __all__ = [
+    "Error",
     "stats",
 ]
 

@@ -4,6 +4,15 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
+class Error(ValueError, RuntimeError):
+    """Something that the user can put right."""
+
+class OutOfRangeError(Error, IndexError):
+    """An index read from a tensor lies outside the axis that it indexes."""
+
+class InternalError(Error):
+    """A fault in Fusile itself."""
+
 # Graphs
 
 class DType(enum.Enum):

@@ -1,0 +1,39 @@
+import functools
+
+import pytest
+
+
+class Target(str):
+    """Where kernels run: "cpu", "cuda-sim" or "cuda"."""
+
+    @property
+    def device(self):
+        """The PyTorch device for the test's tensors. The simulator runs on host memory."""
+        return "cuda" if self == "cuda" else "cpu"
+
+
+@functools.cache
+def has_gpu():
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "target" in metafunc.fixturenames and not any(m.args[0] == "target" for m in marks):
+        names = ["cpu", "cuda-sim"] + (["cuda"] if has_gpu() else [])
+        metafunc.parametrize("target", names, indirect=True)
+
+
+@pytest.fixture
+def target(request, monkeypatch):
+    """Runs a test on the CPU, on the simulator, and on a GPU if there is one.
+
+    To narrow that: `@pytest.mark.parametrize("target", ["cuda-sim"], indirect=True)`.
+    """
+    if request.param == "cuda-sim":
+        monkeypatch.setenv("FUSILE_TARGET", "cuda-sim")
+    else:
+        monkeypatch.delenv("FUSILE_TARGET", raising=False)
+    return Target(request.param)
