@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "support/error.h"
 
 namespace fusile::ir {
 
@@ -15,14 +16,23 @@ struct TensorType {
 class Builder {
  public:
   /// Adding may move nodes: do not hold the reference across it.
-  const Node& operator[](Value value) const { return graph_[value]; }
+  const Node& operator[](Value value) const;
   const Graph& graph() const { return graph_; }
-  Shape shape(Value value) const { return graph_[value].shape; }
-  DType dtype(Value value) const { return graph_[value].dtype; }
+  Shape shape(Value value) const { return (*this)[value].shape; }
+  DType dtype(Value value) const { return (*this)[value].dtype; }
+  int rank(Value value) const { return (*this)[value].rank(); }
 
   /// Nodes made from now on carry `origin`, and errors and requirements start with `name`.
   void set_context(int origin, std::string name);
   const std::string& context() const { return context_; }
+  template <class... Args>
+  Error error(std::string_view pattern, const Args&... args) const {
+    return Error("{}", in_context(fusile::format(pattern, args...)));
+  }
+  /// Checks an axis number, which may count from the end, and counts it from the start.
+  int axis_among(int rank, int dim) const;
+  /// The same for a set of axes, whose order is kept.
+  std::vector<int> axes_among(int rank, std::vector<int> dims) const;
 
   // Arguments, in the order of a call.
 
@@ -37,6 +47,7 @@ class Builder {
   /// Raises now if `cond` is false whatever the sizes. Write it as `sym::equal(a, b)` of extents
   /// where that is what it says: such extents then share a symbol.
   void require(const sym::Cond& cond, const std::string& message, std::vector<Expr> values = {});
+  void require_extents(const Shape& shape);
 
   // Primitives. See ir::Kind.
 
@@ -50,7 +61,11 @@ class Builder {
   Value map(Op op, std::vector<Value> operands);
   Value cast(Value value, DType to);
   Value bitcast(Value value, DType to);
-  /// Requires equal element counts.
+  /// The shape that `shapes` broadcast to, as in `map`.
+  Shape common_shape(const std::vector<Shape>& shapes);
+  /// `value` with exactly this shape: it gains leading axes, and its extents of 1 grow.
+  Value broadcast(Value value, const Shape& shape);
+  /// Requires equal element counts. One extent may be the constant -1.
   Value reshape(Value value, Shape shape);
   /// The caller sees to it that `index` stays inside the source. `tensors` are cast to int64 and
   /// broadcast to `shape`; their elements are checked at run time.
@@ -87,6 +102,16 @@ class Builder {
 
  private:
   Value add(Node node);
+  std::string in_context(const std::string& message) const;
+  Argument& add_argument(Argument::Kind kind, DType dtype, int rank, int symbols);
+  int argument_of(Value input) const;
+  void require_same_extent(const Shape& a, const Shape& b, int from_end, std::string_view remedy);
+  void check_index(const std::vector<Expr>& index, int axes, int tensors) const;
+  std::vector<Expr> checked_strides(const Shape& shape, std::vector<Expr> strides) const;
+  void add_index_tensors(Node& node, const Shape& shape, const std::vector<Value>& tensors);
+  Value stretch(Value value, const Shape& shape);
+  Value add_map(Op op, DType result, std::vector<Value> operands);
+  Value accumulate(Node node, Op combiner);
 
   Graph graph_;
   int origin_ = -1;
