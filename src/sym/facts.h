@@ -30,7 +30,8 @@ class Facts {
 
   const Facts* outer_ = nullptr;
   std::map<Symbol, Range> ranges_;
-  std::vector<Cond> assumed_;  // whatever is not a range of one symbol
+  std::vector<Expr> non_negative_;  // inequalities that are not the range of one symbol
+  std::vector<Cond> others_;        // equations and their negations, which are only looked up
 };
 
 }  // namespace fusile::sym

@@ -1,0 +1,174 @@
+#include "sym/facts.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/error.h"
+
+namespace fusile::sym {
+
+using Kind = AtomNode::Kind;
+using Relation = Cond::Relation;
+
+/// Proves `e >= 0` by eliminating one atom at a time. With `e == k * atom + rest` and the sign of
+/// `k` known, the atom can be replaced by one of its bounds, or cancelled against an assumption.
+class Facts::Prover {
+ public:
+  explicit Prover(const Facts& facts) : facts_(facts) {}
+
+  bool non_negative(const Expr& e) {
+    if (e.is_constant()) return e.constant_part() >= 0;
+    if (--fuel_ < 0) return false;
+    const Atom atom = first_to_eliminate(e);
+    const auto [k, rest] = divide(e, Expr(atom));
+    const bool rising = non_negative(k);
+    if ((rising || non_negative(-k)) && by_bounds(*atom, k, rest, rising)) return true;
+    return by_assumption(e, atom, k);
+  }
+
+ private:
+  /// The bounds of an atom use only atoms that come after it here.
+  static Atom first_to_eliminate(const Expr& e) {
+    const auto rank = [](const Atom& atom) {
+      return std::tuple(atom->varies(), atom->a.weight() + atom->b.weight(), atom->symbol);
+    };
+    const Atom* best = nullptr;
+    for (const Term& term : e.terms()) {
+      for (const Atom& atom : term.factors) {
+        if (best == nullptr || rank(atom) > rank(*best)) best = &atom;
+      }
+    }
+    return *best;
+  }
+
+  bool by_bounds(const AtomNode& atom, const Expr& k, const Expr& rest, bool rising) {
+    const auto at = [&](const Expr& bound) { return non_negative(k * bound + rest); };
+    const Expr &a = atom.a, &b = atom.b;
+    switch (atom.kind) {
+      case Kind::Symbol: {
+        const Range range = facts_.range_of(atom.symbol);
+        const std::optional<Expr>& bound = rising ? range.low : range.high;
+        return bound && at(*bound);
+      }
+      case Kind::Min:
+      case Kind::Max:
+        return rising == (atom.kind == Kind::Min) ? at(a) && at(b) : at(a) || at(b);
+      case Kind::Mod:
+        if (!non_negative(b - 1)) return false;
+        return rising ? at(0) : at(b - 1) || (non_negative(a) && at(a));
+      case Kind::FloorDiv:
+        if (!non_negative(b - 1)) return false;
+        return by_quotient(a, b, k, rest, rising);
+    }
+    return false;
+  }
+
+  bool by_quotient(const Expr& a, const Expr& b, const Expr& k, const Expr& rest, bool rising) {
+    if (rising && non_negative(rest) && non_negative(a)) return true;
+    // k * (a / b) + rest >= 0 says that a / b lies on one side of rest / |k|, and for a whole
+    // number w:  a / b >= w  is  a >= b * w,  and  a / b <= w  is  a < b * (w + 1).
+    auto [whole, part] = divide(rest, rising ? k : -k);
+    if (k.is_constant() && part.is_constant()) {
+      whole = whole + part / (rising ? k : -k);
+      part = 0;
+    }
+    if (non_negative(part) && non_negative(rising ? a + b * whole : b * (whole + 1) - 1 - a)) {
+      return true;
+    }
+    // Otherwise b * (a / b) lies between a - b + 1 and a. The result is whole, so above -1 will do.
+    return non_negative(k * (rising ? a - b + 1 : a) + b * rest + b - 1);
+  }
+
+  bool by_assumption(const Expr& e, const Atom& atom, const Expr& k) {
+    for (const Facts* scope = &facts_; scope != nullptr; scope = scope->outer_) {
+      for (const Expr& known : scope->non_negative_) {
+        if (!has_factor(known, atom) || std::ranges::count(in_use_, &known) > 0) continue;
+        const Expr known_k = divide(known, Expr(atom)).quotient;
+        const int64_t scale = known_k.is_constant() ? std::abs(known_k.constant_part()) : 1;
+        const std::optional<Expr> times = divide_exactly(k * scale, known_k);
+        in_use_.push_back(&known);
+        const bool proved =
+            times && non_negative(*times) && non_negative(e * scale - *times * known + (scale - 1));
+        in_use_.pop_back();
+        if (proved) return true;
+      }
+    }
+    return false;
+  }
+
+  static bool has_factor(const Expr& e, const Atom& atom) {
+    return std::ranges::any_of(e.terms(), [&](const Term& term) {
+      return std::ranges::any_of(term.factors, [&](const Atom& f) { return same(f, atom); });
+    });
+  }
+
+  const Facts& facts_;
+  std::vector<const Expr*> in_use_;
+  int fuel_ = 160;  // the search backtracks; the longest proofs that matter take about 50 steps
+};
+
+void Facts::bound(Symbol symbol, const Expr& extent) { ranges_[symbol] = {0, extent - 1}; }
+
+void Facts::assume(const Cond& cond) {
+  const Expr& e = cond.expr;
+  if (e.is_constant()) return;
+  if (cond.relation == Relation::NonZero) {
+    if (proves({e})) return assume({e - 1});
+    if (proves({-e})) return assume({-e - 1});
+  }
+  if (cond.relation == Relation::Zero && e.terms()[0].factors.size() == 1) {
+    assume({e});
+    assume({-e});
+  }
+  if (cond.relation != Relation::NonNegative) return others_.push_back(cond);
+
+  if (e.weight() == 1) {
+    const Symbol symbol = e.symbols()[0];
+    const int64_t k = e.terms()[0].coefficient;
+    Range range = range_of(symbol);
+    std::optional<Expr>& side = k > 0 ? range.low : range.high;
+    if (!side || side->is_constant()) {
+      const Expr limit = k > 0 ? -(e.constant_part() / Expr(k)) : e.constant_part() / Expr(-k);
+      side = !side ? limit : k > 0 ? max(*side, limit) : min(*side, limit);
+      ranges_[symbol] = range;
+      return;
+    }
+  }
+  non_negative_.push_back(e);
+}
+
+bool Facts::proves(const Cond& cond) const {
+  const Expr& e = cond.expr;
+  if (e.is_constant()) return cond.holds_at(e.constant_part());
+  try {
+    const auto non_negative = [&](const Expr& x) { return Prover(*this).non_negative(x); };
+    if (cond.relation == Relation::NonNegative) return non_negative(e);
+    const Expr negated = -e;
+    for (const Facts* scope = this; scope != nullptr; scope = scope->outer_) {
+      for (const Cond& known : scope->others_) {
+        if (known.relation == cond.relation && (known.expr == e || known.expr == negated)) {
+          return true;
+        }
+      }
+    }
+    if (cond.relation == Relation::Zero) return non_negative(e) && non_negative(negated);
+    int64_t step = 0;
+    for (const Term& term : e.terms()) step = std::gcd(step, term.coefficient);
+    return e.constant_part() % step != 0 || non_negative(e - 1) || non_negative(negated - 1);
+  } catch (const Error&) {
+    return false;  // the proof needed numbers beyond 64 bits
+  }
+}
+
+std::optional<bool> Facts::decide(const Cond& cond) const {
+  if (proves(cond)) return true;
+  if (proves(!cond)) return false;
+  return std::nullopt;
+}
+
+Facts::Range Facts::range_of(Symbol symbol) const {
+  if (const auto found = ranges_.find(symbol); found != ranges_.end()) return found->second;
+  return outer_ != nullptr ? outer_->range_of(symbol) : Range{};
+}
+
+}  // namespace fusile::sym
