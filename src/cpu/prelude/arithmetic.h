@@ -59,17 +59,18 @@ FS_INLINE Like<bool, X> signbit(X x) {
 }
 
 template <class X>
+constexpr auto kSignOf = Element<BitsLike<X>>(1) << (8 * sizeof(Element<X>) - 1);
+
+template <class X>
 FS_INLINE X copysign(X magnitude, X sign) {
-  using U = BitsLike<X>;
-  constexpr auto kSign = Element<U>(1) << (8 * sizeof(Element<X>) - 1);
-  U bits = (__builtin_bit_cast(U, magnitude) & ~kSign) | (__builtin_bit_cast(U, sign) & kSign);
-  return __builtin_bit_cast(X, bits);
+  auto m = __builtin_bit_cast(BitsLike<X>, magnitude), s = __builtin_bit_cast(BitsLike<X>, sign);
+  return __builtin_bit_cast(X, m ^ ((m ^ s) & kSignOf<X>));
 }
 
 template <class X>
 FS_INLINE X abs(X x) {
   if constexpr (kIsFloat<Element<X>>) {
-    return copysign(x, X{});
+    return __builtin_bit_cast(X, __builtin_bit_cast(BitsLike<X>, x) & ~kSignOf<X>);
   } else {
     return x < 0 ? X(-x) : x;
   }
@@ -183,26 +184,27 @@ FS_INLINE X pick(X a, X b) {
   }
 }
 
+// The test for NaN is on b: it folds away for a constant bound, and an accumulator in a need not
+// wait for it.
 template <bool kLarger, class X>
 FS_INLINE X extremum(X a, X b) {
-  if constexpr (!kIsFloat<Element<X>>) {
-    return pick<kLarger>(a, b);
 #if FS_AVX512
-  } else if constexpr (kSame<Element<X>, f32> && sizeof(X) >= 16) {
-    auto number = eq(a, a).bits;
-    if constexpr (kLarger) {
-      asm("vmaxps %1, %0, %0%{%2%}" : "+v"(a) : FS_SOURCE(b), "Yk"(number));
-    } else {
-      asm("vminps %1, %0, %0%{%2%}" : "+v"(a) : FS_SOURCE(b), "Yk"(number));
+  if constexpr (kSame<Element<X>, f32> && sizeof(X) >= 16) {
+    if (!__builtin_constant_p(b[0])) {
+      auto number = eq(b, b).bits;
+      if constexpr (kLarger) {
+        asm("vmaxps %1, %0, %0%{%2%}" : "+v"(b) : "v"(a), "Yk"(number));
+      } else {
+        asm("vminps %1, %0, %0%{%2%}" : "+v"(b) : "v"(a), "Yk"(number));
+      }
+      return b;
     }
-    return a;
-#endif
-  } else {
-    return a != a ? a : pick<kLarger>(a, b);
   }
+#endif
+  return b != b ? b : pick<kLarger>(b, a);
 }
 
-// NaN if either operand is.
+// NaN if either operand is, and a if they are equal.
 template <class X>
 FS_INLINE X min(X a, X b) {
   return extremum<false>(a, b);

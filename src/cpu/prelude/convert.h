@@ -96,7 +96,8 @@ FS_INLINE Like<bool, X> compare(X a, X b) {
     return {typename M::Bits(kRelation == kEqual ? a.bits ^ b.bits ^ M::kAll : a.bits ^ b.bits)};
   } else {
 #if FS_AVX512
-    return {compare_registers<kRelation>(pad(a), pad(b), sizeof(X) < 16 ? M::kAll : ~0ull)};
+    u64 lanes = sizeof(X) < 16 ? M::kAll : ~0ull;
+    return {typename M::Bits(compare_registers<kRelation>(pad(a), pad(b), lanes))};
 #else
     return {resize<typename M::Lane>(Like<Signed<sizeof(Element<X>)>, X>(relate<kRelation>(a, b)))};
 #endif
@@ -192,33 +193,57 @@ constexpr Format kFormat = kSame<Narrow, f16>      ? Format{10, 15, 0x47800000, 
                            : kSame<Narrow, f8e5m2> ? Format{2, 15, 0x47800000, 0x7f}
                                                    : Format{3, 7, 0x43e00000, 0x7f};
 
-// The float adder does the rounding: `anchor` is the power of two whose last place is that of the
-// narrow format around x, so the low bits of `sum`, |x| + anchor, count narrow units.
-template <class Narrow, class X>
-struct Anchored {
+// The lesser of |x| and the f32 with the bits `limit`. Not for NaN.
+template <class X>
+FS_INLINE X magnitude_up_to(X x, i32 limit) {
   using I = Like<i32, X>;
-  static constexpr int kDropped = 23 - kFormat<Narrow>.mantissa_bits;
-  static constexpr i32 kLeastNormal = (128 - kFormat<Narrow>.bias) << 23;
+#if FS_AVX512
+  if constexpr (sizeof(X) >= 16) {
+    asm("vrangeps $10, %2, %1, %0" : "=v"(x) : "v"(x), "v"(fill<I>(limit)));
+    return x;
+  }
+#endif
+  I magnitude = I(bits_of(x) & ~kSignBit);
+  return float_of(magnitude < limit ? magnitude : fill<I>(limit));
+}
 
-  FS_INLINE explicit Anchored(X x) {
-    I magnitude = I(bits_of(x) & ~kSignBit), limit = fill<I>(kFormat<Narrow>.limit);
-    magnitude = magnitude < limit ? magnitude : limit;
-    I exponent = magnitude & i32(kExponentBits), least = fill<I>(kLeastNormal);
-    exponent = exponent > least ? exponent : least;
-    // An even number of units changes no rounding; this one cancels the bias in code().
-    anchor = float_of(exponent + ((kDropped << 23) + kUnbias));
-    sum = float_of(magnitude) + anchor;
-    binade = Like<u32, X>(exponent) >> kDropped;
+// x + power * factor. The product with a power of two is exact, so fusing changes nothing.
+template <class X>
+FS_INLINE X plus_multiple(X x, X power, f32 factor) {
+#if FS_AVX2
+  if constexpr (sizeof(X) >= 16) {
+    asm("vfmadd231ps %2, %1, %0" : "+v"(x) : "v"(power), FS_SOURCE(fill<X>(factor)));
+    return x;
+  }
+#endif
+  return x + power * factor;
+}
+
+// |x| rounded to a narrow format by the float adder. Add a number so large that its last place is
+// that of the format around x, and the low bits of the sum count narrow units.
+template <class Narrow, class X>
+class Rounded {
+ public:
+  FS_INLINE explicit Rounded(X x) {
+    using I = Like<i32, X>;
+    X magnitude = magnitude_up_to(x, kFormat<Narrow>.limit);
+    I exponent = I(bits_of(magnitude) & kExponentBits), least = fill<I>(kLeastNormal);
+    binade_ = float_of(exponent > least ? exponent : least);
+    sum_ = plus_multiple(magnitude, binade_, kFactor);
   }
 
-  // The narrow bits of |x|, under bits that mean nothing.
-  FS_INLINE Like<u32, X> code() const { return bits_of(sum) + binade; }
-  FS_INLINE X value() const { return sum - anchor; }
+  // The narrow bits, under bits that mean nothing.
+  FS_INLINE Like<u32, X> code() const { return bits_of(sum_) + (bits_of(binade_) >> kDropped); }
+  FS_INLINE X value() const { return plus_multiple(sum_, binade_, -kFactor); }
 
  private:
-  static constexpr i32 kUnbias = -(kLeastNormal >> kDropped) & 0xffff;
-  X anchor, sum;
-  Like<u32, X> binade;
+  static constexpr int kDropped = 23 - kFormat<Narrow>.mantissa_bits;
+  static constexpr i32 kLeastNormal = (128 - kFormat<Narrow>.bias) << 23;
+  // An even number of extra units changes no rounding; these cancel the f32 bias in code().
+  static constexpr i32 kExtraUnits = -(kLeastNormal >> kDropped) & 0xffff;
+  static constexpr f32 kFactor = (1 << kDropped) * (1 + kExtraUnits * 0x1p-23f);
+
+  X binade_, sum_;
 };
 
 template <class Narrow, class X>
@@ -233,7 +258,7 @@ FS_INLINE Like<Narrow, X> narrow_float(X x) {
     return piece<Like<u16, X>>(result);
 #endif
   } else {
-    U code = Anchored<Narrow, X>(x).code();
+    U code = Rounded<Narrow, X>(x).code();
     code = where(compare<kEqual>(x, x), code, fill<U>(kFormat<Narrow>.nan));
     constexpr int kBits = 8 * sizeof(Narrow);
     return resize<Raw<Narrow>>(code | (bits_of(x) >> (32 - kBits) & 1 << (kBits - 1)));
@@ -250,7 +275,7 @@ FS_INLINE X round_to(X x) {
   } else if constexpr (kSame<Narrow, f16> && FS_AVX2) {
     return widen_f16(narrow_float<f16>(x));
   } else {
-    X magnitude = Anchored<Narrow, X>(x).value();
+    X magnitude = Rounded<Narrow, X>(x).value();
     if constexpr (!kSame<Narrow, f8e4m3>) {
       magnitude = magnitude < 65536.0f ? magnitude : fill<X>(__builtin_inff());
     }

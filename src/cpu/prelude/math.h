@@ -231,7 +231,8 @@ FS_INLINE X sine(X x) {
   X square = r * r;
   X p = horner(square, {-0.16666658f, 0.00833303f, -0.00019806842f, 2.5994661e-06f});
   U sign = kCosine ? n.biased << 31 : n.biased << 31 ^ (U(x) & kSignBit);
-  X result = X(U(mad(r * square, p, r)) ^ sign);
+  // Rounding can pass 1 by a unit, which would make NaN of acos(cos(x)).
+  X result = X(U(at_least(-1, at_most(1, mad(r * square, p, r)))) ^ sign);
   // Up to here, n is close enough to keep |r| within the 1.6 that the polynomial was fitted to.
   auto large = lt(fill<X>(0x1p18f), a);
   if (__builtin_expect(any(large), 0)) return mend_large_angles<kCosine>(result, x, large);

@@ -259,6 +259,18 @@ FS_INLINE Register<X> pad(X x) {
   }
 }
 
+// x, with its origin hidden. GCC 12 can crash on taking a piece, as another type, of a vector that
+// it saw assembled from scalars.
+template <class X>
+FS_INLINE X opaque(X x) {
+#if __GNUC__ == 12 && defined(__x86_64__)
+  asm("" : "+v"(x));
+#elif __GNUC__ == 12 && defined(__aarch64__)
+  asm("" : "+w"(x));
+#endif
+  return x;
+}
+
 // The bytes of x cut into pieces of type Y: piece number kIndex.
 template <class Y, int kIndex = 0, class X>
 FS_INLINE Y piece(X x) {
@@ -266,10 +278,10 @@ FS_INLINE Y piece(X x) {
     return __builtin_bit_cast(Y, x);
   } else if constexpr (sizeof(Y) < 16) {
     using Word = If<sizeof(Y) == 8, f64, If<sizeof(Y) == 4, f32, Unsigned<sizeof(Y)>>>;
-    return __builtin_bit_cast(Y, Word(Recut<Word, X>(x)[kIndex]));
+    return __builtin_bit_cast(Y, Word(Recut<Word, Register<X>>(opaque(pad(x)))[kIndex]));
   } else {
     constexpr int i = kIndex * sizeof(Y) / 8;
-    auto words = Recut<u64, X>(x);
+    auto words = Recut<u64, X>(opaque(x));
     if constexpr (sizeof(Y) == 16) {
       return Y(__builtin_shufflevector(words, words, i, i + 1));
     } else {
