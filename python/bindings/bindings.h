@@ -7,5 +7,6 @@ namespace fusile::python {
 
 void bind_graph(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
+void bind_reference(nanobind::module_& module);
 
 }  // namespace fusile::python

@@ -29,4 +29,5 @@ NB_MODULE(_core, module) {
 
   python::bind_graph(module);
   python::bind_program(module);
+  python::bind_reference(module);
 }

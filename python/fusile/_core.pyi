@@ -321,6 +321,32 @@ class Builder:
     def normal(self, shape: Sizes, dtype: DType, seed: Value, offset: Value) -> Value:
         """Mean 0 and variance 1; otherwise as `uniform`."""
 
+# The independent evaluator
+
+Bits: TypeAlias = tuple[DType, Any]
+"""A tensor: its type, and a NumPy array of its elements' bit patterns."""
+
+class Expected:
+    """A tensor whose elements each admit a range of right answers."""
+
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def unknown_count(self) -> int:
+        """How many elements rounding can decide either way, so that they admit any answer."""
+    def write(self, tensor: Bits, /) -> None: ...
+    def fault_in(self, answer: Bits, /) -> str | None: ...
+
+def evaluate(
+    builder: Builder,
+    arguments: list[Bits | int | float],
+    callees: list[NativeCallee | Callable[[list[Bits], list[int], list[Bits]], None]],
+    /,
+) -> tuple[list[Expected], list[tuple[int, Expected]], list[int]]:
+    """The outputs, the updated arguments and the size outputs. Callees fill in their results."""
+
 # Running graphs
 
 class NativeCallee:

@@ -15,12 +15,17 @@ bool is_at_least(const Expr& e, int64_t bound) {
 
 bool is_below(const Expr& e, int64_t bound) { return e.is_constant() && e.constant_part() < bound; }
 
-/// The position that `bound` names on an axis: negative ones count from the end. Not clamped.
+/// The position that `bound` names on an axis: negative ones count from the end. One that lies
+/// outside the axis stays outside it, on the same side.
 Expr from_start(const Expr& bound, const Expr& extent) {
   if (is_at_least(bound, kFar)) return extent;
   if (is_below(bound, -kFar)) return -1;
+  if (bound.is_constant()) return is_below(bound, 0) ? bound + extent : bound;
+  // Each sign is clamped apart, so that no comparison overflows even at the limits of int64.
+  const Expr ahead = sym::min(sym::max(bound, -1), extent);
+  const Expr behind = sym::max(sym::min(bound, 0), -extent - 1);
   const Expr is_negative = -sym::max(sym::min(bound, 0), -1);
-  return bound + is_negative * extent;
+  return ahead + behind + is_negative * (extent + 1);
 }
 
 /// The positions `first + step * i` for `i` below `length`. If there are none, `first` is anything.

@@ -1,0 +1,138 @@
+"""Judges a program's results by the independent evaluator, which works on the host."""
+
+import functools
+import numbers
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fusile import _core
+from fusile._core import DType
+
+_TYPES = {dtype.spelling: dtype for dtype in DType}
+
+
+def _is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _type_named(name: str) -> DType:
+    if name not in _TYPES:
+        raise _core.Error(f"Fusile has no type {name}. Use one of {', '.join(_TYPES)}.")
+    return _TYPES[name]
+
+
+def _bits(array: Any) -> "_core.Bits":
+    """Any array as the evaluator takes it, with the same strides."""
+    if not _is_torch(array):
+        array = np.asarray(array) if hasattr(array, "__array__") else np.from_dlpack(array)
+        return _type_named(array.dtype.name), array.view(f"u{array.itemsize}")
+    torch = sys.modules["torch"]
+    dtype = _type_named(str(array.dtype).removeprefix("torch."))
+    words = array.detach().resolve_neg().view(getattr(torch, f"int{8 * dtype.bytes}"))
+    if words.device.type != "cpu":
+        layout = words.storage_offset(), words.shape, words.stride()
+        words = torch.empty(0, dtype=words.dtype).set_(words.untyped_storage().cpu(), *layout)
+    return dtype, words.numpy().view(f"u{dtype.bytes}")
+
+
+def _argument(value: Any) -> "_core.Bits | int | float":
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value) if isinstance(value, numbers.Real) else _bits(value)
+
+
+def _array(bits: "_core.Bits", torch_device: Any) -> Any:
+    """A copy, for a library: PyTorch's on that device, or NumPy's if it is None."""
+    dtype, words = bits[0], bits[1].copy(order="K")
+    if torch_device is None:
+        return words.view(dtype.spelling)
+    import torch
+
+    tensor = torch.from_numpy(words.view(f"i{dtype.bytes}"))
+    return tensor.view(getattr(torch, dtype.spelling)).to(torch_device)
+
+
+def _call(
+    function: Callable[..., Any],
+    torch_device: Any,
+    operands: list["_core.Bits"],
+    sizes: list[int],
+    results: list["_core.Bits"],
+) -> None:
+    made = function(*(_array(operand, torch_device) for operand in operands), *sizes)
+    for (_, words), array in zip(
+        results, made if isinstance(made, Sequence) else [made], strict=False
+    ):
+        words[...] = _bits(array)[1]
+
+
+class Expectation:
+    """What a graph should make of some arguments. Take it before a run, which may update them."""
+
+    def __init__(
+        self,
+        builder: _core.Builder,
+        arguments: Sequence[Any],
+        callees: Sequence[Any] = (),
+        *,
+        torch: bool = False,
+    ) -> None:
+        devices = [str(argument.device) for argument in arguments if _is_torch(argument)]
+        device = max(devices, default="cpu" if torch else None)  # "cuda" sorts after "cpu"
+        self._arguments = arguments
+        self.outputs, self.updates, self.sizes = _core.evaluate(
+            builder,
+            [_argument(argument) for argument in arguments],
+            [functools.partial(_call, f, device) if callable(f) else f for f in callees],
+        )
+
+    def coverage(self) -> tuple[int, int]:
+        """How many elements can be judged, and how many there are."""
+        tensors = self.outputs + [expected for _, expected in self.updates]
+        total = sum(prod(expected.shape) for expected in tensors)
+        return total - sum(expected.unknown_count for expected in tensors), total
+
+    def check(self, results: Sequence[Any]) -> None:
+        """Raises an AssertionError unless a run's results, and the updated arguments, are right."""
+        count = len(self.outputs)
+        if len(results) != count + len(self.sizes) or list(results[count:]) != self.sizes:
+            raise AssertionError(f"expected {count} tensors and then the sizes {self.sizes}")
+        cases = [(f"output {i}", self.outputs[i], results[i]) for i in range(count)]
+        cases += [(f"input {i}", expected, self._arguments[i]) for i, expected in self.updates]
+        for name, expected, answer in cases:
+            if fault := expected.fault_in(_bits(answer)):
+                raise AssertionError(f"{name} differs from the reference: {fault}")
+
+
+def values(expected: _core.Expected) -> Any:
+    """The evaluator's own answer, as a NumPy array."""
+    words = np.empty(expected.shape, f"u{expected.dtype.bytes}")
+    expected.write((expected.dtype, words))
+    return words.view(expected.dtype.spelling)
+
+
+def validate(
+    builder: _core.Builder,
+    arguments: Sequence[Any],
+    run: Callable[[], list[Any]],
+    callees: Sequence[Any] = (),
+    *,
+    torch: bool = False,
+) -> list[Any]:
+    """Returns what `run` returns, having checked it and the arguments that it updates."""
+    expectation = Expectation(builder, arguments, callees, torch=torch)
+    results = run()
+    expectation.check(results)
+    judged, total = expectation.coverage()
+    if 2 * judged < total:
+        warnings.warn(
+            f"only {judged} of {total} elements could be judged: rounding can decide the rest "
+            "either way. Pass reference outputs to check them.",
+            stacklevel=3,
+        )
+    return results

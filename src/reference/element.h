@@ -1,0 +1,55 @@
+// A number, and how far from it an answer may lie and still be right.
+//
+// Most ops have one right answer. Math functions are allowed a few ulp, and sums may be taken in
+// any order; what that does to later ops is tracked here, so no tolerance has to be guessed.
+#pragma once
+
+#include <limits>
+#include <span>
+
+#include "ir/literal.h"
+
+namespace fusile::reference {
+
+/// The slack of an element that rounding can decide either way, such as `exp(x) < y` at a tie.
+inline constexpr double kUnknown = std::numeric_limits<double>::infinity();
+
+struct Element {
+  ir::Literal value;
+  double slack = 0;
+
+  bool is_unknown() const { return slack == kUnknown; }
+  /// All NaNs are alike. Zeros of opposite sign are not, though they are as close as can be.
+  bool admits(const ir::Literal& answer) const;
+};
+
+/// The gap between 1 and the next number of a float type.
+double epsilon(ir::DType type);
+
+Element apply(ir::Op op, ir::DType result, std::span<const Element> operands);
+
+/// Combines elements by Add, Mul, Min or Max, allowing for every order of doing so.
+class Accumulator {
+ public:
+  Accumulator(ir::Op combiner, ir::DType type);
+
+  void add(const Element& element);
+  /// For a sum of floats. The product may or may not be rounded first.
+  void add_product(const Element& a, const Element& b);
+  Element result() const;
+
+ private:
+  bool rounds() const;
+  void add_term(long double term, long double slack);
+  void add_factor(long double factor, long double slack);
+
+  ir::Op combiner_;
+  Element running_;  // the result, where no rounding is involved
+  int64_t count_ = 0;
+  long double total_;      // the sum or product
+  long double reach_;      // the same of the finite magnitudes, each with its slack
+  long double slack_ = 0;  // of the terms together
+  long double largest_ = 1, smallest_ = 1;  // bounds on any partial product
+};
+
+}  // namespace fusile::reference
