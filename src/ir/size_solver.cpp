@@ -1,0 +1,206 @@
+#include "ir/size_solver.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/layout.h"
+#include "support/error.h"
+
+namespace fusile::ir {
+
+using sym::Symbol;
+
+namespace {
+
+std::vector<Expr> stride_symbols(const Argument& argument) {
+  std::vector<Expr> strides;
+  for (int dim = 0; dim < argument.rank; ++dim) strides.emplace_back(argument.stride(dim));
+  return strides;
+}
+
+bool has_negative_term(const Expr& e) {
+  return e.constant_part() < 0 ||
+         std::ranges::any_of(e.terms(), [](const sym::Term& t) { return t.coefficient < 0; });
+}
+
+}  // namespace
+
+SizeSolver::SizeSolver(const Graph& graph, sym::Oracle& oracle) : graph_(graph), oracle_(oracle) {
+  for (const Argument& argument : graph.arguments) {
+    for (int dim = 0; dim < argument.rank; ++dim) {
+      stride_symbols_.insert(argument.stride(dim));
+      const Symbol extent = argument.extent(dim);
+      if (!oracle.ask(sym::less(0, extent))) bindings_[extent] = oracle.pin(extent);
+    }
+  }
+  for (const Requirement& requirement : graph.requirements) require(requirement);
+}
+
+Expr SizeSolver::operator()(const Expr& e) { return oracle_.resolve(substituted(e)); }
+
+std::vector<Expr> SizeSolver::operator()(const std::vector<Expr>& list) {
+  std::vector<Expr> solved;
+  solved.reserve(list.size());
+  for (const Expr& e : list) solved.push_back((*this)(e));
+  return solved;
+}
+
+Expr SizeSolver::substituted(const Expr& e) const {
+  return sym::substitute(e, [&](Symbol symbol) {
+    const auto found = bindings_.find(symbol);
+    return found != bindings_.end() ? std::optional(substituted(found->second)) : std::nullopt;
+  });
+}
+
+void SizeSolver::bind(Symbol symbol, const Expr& value) {
+  if (oracle_.facts().proves(sym::less(0, symbol)) && !oracle_.facts().proves(sym::less(0, value))) {
+    oracle_.imply(sym::less(0, value));
+  }
+  bindings_[symbol] = value;
+}
+
+void SizeSolver::require(const Requirement& requirement) {
+  const sym::Cond& cond = requirement.cond;
+  if (!cond.holds_at(oracle_.hint(cond.expr))) {
+    std::vector<std::string> values;
+    for (const Expr& value : requirement.values) values.push_back(std::to_string(oracle_.hint(value)));
+    throw Error("{}", fill(requirement.message, values));
+  }
+  // No code relies on what is required of strides, so no question is spent on its min and max.
+  const bool of_strides = std::ranges::any_of(
+      cond.expr.symbols(), [&](Symbol symbol) { return stride_symbols_.contains(symbol); });
+  const Expr e = of_strides ? substituted(cond.expr) : (*this)(cond.expr);
+  oracle_.ask({e, cond.relation});
+  if (!of_strides && cond.relation == sym::Cond::Relation::Zero && !solve(e)) {
+    unsolved_.insert(e.symbols().begin(), e.symbols().end());
+  }
+}
+
+bool SizeSolver::solve(Expr zero) {
+  if (zero.is_constant()) return true;
+  int64_t content = zero.constant_part();
+  for (const sym::Term& term : zero.terms()) content = std::gcd(content, term.coefficient);
+  zero = zero / content;
+  for (const sym::Atom& factor : std::vector(zero.terms()[0].factors)) {
+    const std::optional<Expr> rest = sym::divide_exactly(zero, Expr(factor));
+    if (rest && oracle_.facts().proves(sym::less(0, Expr(factor)))) zero = *rest;
+  }
+  return solve_for_symbol(zero) || solve_divisibility(zero);
+}
+
+// Of s + a == b, b is the one to write as a sum; of a == b, the later.
+bool SizeSolver::solve_for_symbol(const Expr& zero) {
+  std::optional<std::pair<Symbol, Expr>> best;
+  for (const Symbol symbol : zero.symbols()) {
+    const std::optional<Expr> k = sym::stride_of(zero, symbol);
+    if (!k || (*k != 1 && *k != -1)) continue;
+    const Expr value = Expr(symbol) - zero * *k;
+    if (!best || has_negative_term(best->second) || !has_negative_term(value)) {
+      best = {symbol, value};
+    }
+  }
+  if (best) bind(best->first, best->second);
+  return best.has_value();
+}
+
+// Where the equation says that k divides s, s becomes k * t, so that reshapes by k stay affine.
+bool SizeSolver::solve_divisibility(const Expr& zero) {
+  using enum sym::AtomNode::Kind;
+  for (const sym::Term& term : zero.terms()) {
+    for (const sym::Atom& atom : term.factors) {
+      const std::optional<sym::Symbol> s = atom->a.symbol();
+      const Expr& k = atom->b;
+      if ((atom->kind != FloorDiv && atom->kind != Mod) || !s || k.uses(*s)) continue;
+      if (sym::substitute(zero, *s, k * Expr(axis(0))) != 0) continue;
+      if (!oracle_.ask(sym::less(0, k)) || !oracle_.ask(sym::equal(atom->a % k, 0))) continue;
+      const sym::Symbol t = oracle_.define(atom->a / k);
+      if (oracle_.facts().proves(sym::less(0, *s))) oracle_.imply(sym::less(0, t));
+      bind(*s, k * t);
+      return true;
+    }
+  }
+  return false;
+}
+
+std::vector<int> SizeSolver::memory_order(const Shape& shape,
+                                          const std::vector<Expr>& strides) const {
+  std::vector<int> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto key = [&](int dim) {
+    return std::pair(std::abs(oracle_.hint(strides[dim])), oracle_.hint(shape[dim]) > 1);
+  };
+  // The stride of an axis of one element says nothing, so row-major is believed first.
+  std::vector<int> telling = order;
+  std::erase_if(telling, [&](int dim) { return key(dim).first == 0 || !key(dim).second; });
+  const auto slower = [&](int a, int b) { return key(a) > key(b); };
+  if (!std::ranges::is_sorted(telling, slower)) std::ranges::stable_sort(order, slower);
+  return order;
+}
+
+std::vector<Expr> SizeSolver::strides(const Argument& argument) {
+  const Shape shape = (*this)(graph_[argument.value].shape);
+  if (oracle_.hint(sym::product(shape)) == 0) return dense_strides(shape);
+  std::vector<Expr> strides = stride_symbols(argument);
+  const std::vector<int> order = memory_order(shape, strides);
+  Expr dense = 1;
+  for (size_t i = order.size(); i-- > 0;) {
+    const Expr& extent = shape[order[i]];
+    Expr& stride = strides[order[i]];
+    if (oracle_.ask(sym::equal((stride - dense) * (extent - 1), 0))) {
+      stride = dense;
+    } else if (oracle_.ask(sym::equal(stride, 0))) {
+      stride = 0;
+      continue;
+    } else {
+      oracle_.ask(sym::less(0, stride));
+    }
+    dense = stride * extent;
+  }
+  return strides;
+}
+
+std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int>& changing) {
+  // A symbol is a candidate if it is the fastest extent of a float tensor, or is no tensor's
+  // extent but shapes a last axis (a slice bound, say). Any slower axis rules it out: that is a
+  // batch or a sequence length.
+  std::set<Symbol> candidates, slow, of_tensors;
+  const auto consider = [&](const Expr& extent) {
+    for (const Symbol symbol : extent.symbols()) {
+      if (oracle_.hint(extent) <= limit || unsolved_.contains(symbol)) candidates.insert(symbol);
+    }
+  };
+  for (const Node& node : graph_.nodes) {
+    if (node.kind != Kind::Input && node.kind != Kind::Result) continue;
+    const Shape shape = (*this)(node.shape);
+    const std::vector<int> order = memory_order(
+        shape, node.kind == Kind::Input ? stride_symbols(graph_.arguments[node.slot]) : node.strides);
+    for (const int dim : order) {
+      const auto symbols = shape[dim].symbols();
+      of_tensors.insert(symbols.begin(), symbols.end());
+      if (dim != order.back()) {
+        slow.insert(symbols.begin(), symbols.end());
+      } else if (node.rank() > 1 && is_float(node.dtype)) {
+        consider(shape[dim]);
+      }
+    }
+  }
+  for (const Node& node : graph_.nodes) {
+    if (node.rank() < 2 || node.shape.back().is_constant()) continue;
+    const Expr extent = (*this)(node.shape.back());
+    for (const Symbol symbol : extent.symbols()) {
+      if (!of_tensors.contains(symbol) && oracle_.hint(extent) <= limit) consider(symbol);
+    }
+  }
+
+  std::vector<int> pinned;
+  for (const Symbol symbol : candidates) {
+    const Expr origin = oracle_.expand(symbol);
+    const auto changes = [&](Symbol s) { return changing.contains(s.id); };
+    if (slow.contains(symbol) || std::ranges::any_of(origin.symbols(), changes)) continue;
+    bindings_[symbol] = oracle_.pin(symbol);
+    for (const Symbol s : origin.symbols()) pinned.push_back(s.id);
+  }
+  return pinned;
+}
+
+}  // namespace fusile::ir

@@ -1,0 +1,44 @@
+// Settles a graph's sizes for one plan: which extents are equal, which are constants, and how
+// the arguments lie in memory.
+#pragma once
+
+#include <set>
+
+#include "ir/graph.h"
+#include "sym/oracle.h"
+
+namespace fusile::ir {
+
+class SizeSolver {
+ public:
+  /// Raises an Error if the call breaks a requirement.
+  SizeSolver(const Graph& graph, sym::Oracle& oracle);
+
+  /// Makes constants of short innermost extents, such as a head size, other than those that are
+  /// `changing`. Returns the call's symbols that it has tied.
+  std::vector<int> pin_short_extents(int64_t limit, const std::set<int>& changing);
+
+  /// `e` in the plan's own symbols, with no min or max of sizes left.
+  Expr operator()(const Expr& e);
+  std::vector<Expr> operator()(const std::vector<Expr>& list);
+
+  /// In terms of its extents wherever it has no gaps.
+  std::vector<Expr> strides(const Argument& argument);
+
+ private:
+  Expr substituted(const Expr& e) const;
+  void bind(sym::Symbol symbol, const Expr& value);
+  void require(const Requirement& requirement);
+  bool solve(Expr zero);
+  bool solve_for_symbol(const Expr& zero);
+  bool solve_divisibility(const Expr& zero);
+  std::vector<int> memory_order(const Shape& shape, const std::vector<Expr>& strides) const;
+
+  const Graph& graph_;
+  sym::Oracle& oracle_;
+  std::map<sym::Symbol, Expr> bindings_;
+  std::set<sym::Symbol> stride_symbols_;
+  std::set<sym::Symbol> unsolved_;  // in an equation that is only a guard
+};
+
+}  // namespace fusile::ir
