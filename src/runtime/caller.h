@@ -32,6 +32,7 @@ class Caller {
   virtual void trace(const Launch& /*step*/, const std::function<void()>& launch) { launch(); }
   bool traces = false;
 
+  const Plan* plan = nullptr;  // set when it starts to run
   Place place;
   void* stream = nullptr;
 };

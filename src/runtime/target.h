@@ -28,6 +28,8 @@ class Executable {
   virtual void load() = 0;
   /// May be called from several threads at once.
   virtual void launch(const LaunchArguments& arguments) const = 0;
+  /// Whether a launch with these sizes returns within some tens of microseconds.
+  virtual bool is_brief(std::span<const int64_t> /*sizes*/) const { return false; }
 
   std::string name;
   std::string schedule;  // map, reduce, transpose or matmul

@@ -42,14 +42,26 @@ using Callee = std::function<void(std::span<const Tensor> operands, std::span<co
 
 /// The bytes that a tensor spans, from its lowest element to the end of its highest.
 struct Extent {
-  const std::byte* start = nullptr;
+  uintptr_t start = 0;
   size_t bytes = 0;
+
+  uintptr_t end() const { return start + bytes; }
+  bool meets(Extent other) const {
+    return bytes > 0 && other.bytes > 0 && start < other.end() && other.start < end();
+  }
 };
+/// Raises an Error if no memory could hold the tensor.
 Extent extent_of(const Tensor& tensor);
 
-/// False is certain; true may be given for interleaved layouts that never meet.
-bool may_overlap(const Tensor& a, const Tensor& b);
-/// Whether two of its indices name one element.
-bool overlaps_itself(const Tensor& tensor);
+bool is_empty(const Tensor& tensor);
+/// Whether two of its indices may name one element. Any slice or permutation of a dense tensor
+/// is cleared.
+bool may_overlap_itself(const Tensor& tensor);
+
+/// The widest access that a kernel makes on the strength of an address's alignment.
+inline constexpr uintptr_t kAlignment = 16;
+inline int64_t misalignment(const void* address) {
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) % kAlignment);
+}
 
 }  // namespace fusile::runtime

@@ -1,0 +1,56 @@
+// Size expressions compiled to a flat list of instructions, so that a call evaluates all of a
+// plan's guards, shapes and kernel parameters in one pass, each shared part once.
+#pragma once
+
+#include <unordered_map>
+
+#include "sym/expr.h"
+
+namespace fusile::runtime {
+
+/// A position in an array of values: first the size symbols, then one for each instruction.
+using Slot = int32_t;
+
+class Arithmetic {
+ public:
+  explicit Arithmetic(int symbol_count) : symbol_count_(symbol_count) {}
+
+  /// Appends what is still missing to work out `e`.
+  Slot add(const sym::Expr& e);
+  std::vector<Slot> add(std::span<const sym::Expr> expressions);
+
+  Slot symbol_count() const { return symbol_count_; }
+  Slot slot_count() const { return symbol_count_ + static_cast<Slot>(instructions_.size()); }
+
+  /// Fills `values[begin, end)` from those before them. Arithmetic wraps at 64 bits.
+  void evaluate(std::span<int64_t> values, Slot begin, Slot end) const;
+
+ private:
+  struct Instruction {
+    enum class Op : uint8_t {
+      Constant,  // k
+      Affine,    // k * a + b
+      Product,   // a * b
+      Atom,      // `atom` of a and b
+    };
+    Op op;
+    sym::AtomNode::Kind atom = sym::AtomNode::Kind::Symbol;
+    Slot a = 0;
+    Slot b = 0;
+    int64_t k = 0;
+  };
+  struct Hash {
+    size_t operator()(const sym::Expr& e) const { return e.hash(); }
+  };
+
+  Slot add_sum(const sym::Expr& e);
+  Slot add_product(const std::vector<sym::Atom>& factors);
+  Slot add_atom(const sym::Atom& atom);
+  Slot append(Instruction instruction);
+
+  Slot symbol_count_;
+  std::vector<Instruction> instructions_;
+  std::unordered_map<sym::Expr, Slot, Hash> known_;
+};
+
+}  // namespace fusile::runtime

@@ -1,0 +1,15 @@
+// Settings from environment variables.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace fusile::runtime {
+
+/// `otherwise` if the variable is unset or empty.
+std::string_view setting(const char* name, std::string_view otherwise = "");
+
+/// The bytes in a variable that counts MiB. Raises an Error if it is not such a number.
+int64_t size_setting(const char* name, int64_t default_mib);
+
+}  // namespace fusile::runtime

@@ -1,0 +1,233 @@
+#include "runtime/execute.h"
+
+#include <chrono>
+
+#include "runtime/pool.h"
+#include "runtime/stats.h"
+
+namespace fusile::runtime {
+namespace {
+
+double real_value(const Argument& argument) {
+  const auto* integer = std::get_if<int64_t>(&argument);
+  return integer != nullptr ? static_cast<double>(*integer) : std::get<double>(argument);
+}
+
+/// Shows a simulated device some memory for as long as this lives.
+class Exposure {
+ public:
+  explicit Exposure(const Device& device) : device_(device) {}
+  Exposure(const Exposure&) = delete;
+  Exposure& operator=(const Exposure&) = delete;
+  ~Exposure() {
+    for (const Extent extent : extents_) device_.withdraw(address(extent), extent.bytes);
+  }
+
+  void add(Extent extent) {
+    if (extent.bytes == 0) return;
+    extents_.push_back(extent);
+    device_.expose(address(extent), extent.bytes);
+  }
+
+ private:
+  static const void* address(Extent extent) {
+    return reinterpret_cast<const void*>(extent.start);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  const Device& device_;
+  std::vector<Extent> extents_;
+};
+
+class Execution {
+ public:
+  Execution(const PreparedPlan& prepared, std::span<const int64_t> values,
+            std::span<const Argument> arguments, const Device& device, Caller& caller)
+      : prepared_(prepared),
+        plan_(prepared.plan()),
+        values_(values),
+        arguments_(arguments),
+        device_(device),
+        caller_(caller),
+        memory_(plan_.buffers.size()) {}
+
+  void run(std::vector<double>* seconds) {
+    seconds_ = seconds;
+    for (size_t i = 0; i < plan_.steps.size(); ++i) {
+      const PreparedPlan::StepUse& use = prepared_.steps()[i];
+      std::visit([&](const auto& step) { run_step(step, use); }, plan_.steps[i]);
+      for (const int buffer : use.last_uses) release(buffer);
+    }
+    for (const int buffer : plan_.outputs) address_of(buffer);  // no step names an empty one
+  }
+
+ private:
+  struct Memory {
+    enum class Owner : uint8_t { Nobody, Argument, Caller, Pool };
+    Owner owner = Owner::Nobody;
+    void* address = nullptr;
+    PooledMemory pooled{};
+  };
+
+  void run_step(const Launch& step, const PreparedPlan::StepUse& use) {
+    std::vector<void*> buffers;
+    buffers.reserve(step.buffers.size());
+    for (const int buffer : step.buffers) buffers.push_back(address_of(buffer));
+    std::vector<double> reals;
+    reals.reserve(step.reals.size());
+    for (const int argument : step.reals) reals.push_back(real_value(arguments_[argument]));
+    const std::vector<int64_t> sizes = values_of(use.sizes);
+
+    Exposure exposure(device_);
+    if (device_.is_simulated()) {
+      for (const int buffer : step.buffers) exposure.add(extent_of(tensor_of(buffer)));
+    }
+    const auto run = [&] { launch(*step.executable, {buffers, sizes, reals, caller_.stream}); };
+    count(Stat::Launches);
+    timed([&] { caller_.traces ? caller_.trace(step, run) : run(); });
+  }
+
+  void launch(const Executable& executable, const LaunchArguments& arguments) {
+    if (device_.is_asynchronous() || executable.is_brief(arguments.sizes)) {
+      executable.launch(arguments);
+    } else {
+      caller_.run_detached([&] { executable.launch(arguments); });
+    }
+  }
+
+  void run_step(const Call& step, const PreparedPlan::StepUse& use) {
+    std::vector<Tensor> operands;
+    operands.reserve(step.operands.size());
+    for (size_t i = 0; i < step.operands.size(); ++i) {
+      operands.push_back(view_of(step.operands[i].buffer, use.operands[i]));
+    }
+    const std::vector<int64_t> sizes = values_of(use.sizes);
+    const Callee* native = caller_.native(step.callee);
+
+    std::vector<Tensor> results(step.results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (step.results[i] < 0) continue;
+      if (native != nullptr) address_of(step.results[i]);
+      results[i] = tensor_of(step.results[i]);
+    }
+
+    if (native != nullptr) {
+      const auto run = [&] { (*native)(operands, sizes, results, caller_.stream); };
+      timed([&] { caller_.run_detached(run); });
+      return;
+    }
+    timed([&] { caller_.call(step, operands, sizes, results); });
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (step.results[i] < 0) continue;
+      memory_[step.results[i]] = {Memory::Owner::Caller, results[i].data};
+      count_if_temporary(step.results[i], extent_of(results[i]).bytes);
+    }
+  }
+
+  template <class Work>
+  void timed(const Work& work) {
+    if (seconds_ == nullptr) return work();
+    using Clock = std::chrono::steady_clock;
+    device_.synchronise(caller_.stream);
+    const auto start = Clock::now();
+    work();
+    device_.synchronise(caller_.stream);
+    seconds_->push_back(std::chrono::duration<double>(Clock::now() - start).count());
+  }
+
+  /// Brings the buffer into being, if this is its first use.
+  void* address_of(int buffer) {
+    Memory& memory = memory_[buffer];
+    if (memory.owner == Memory::Owner::Nobody) {
+      memory = is_argument(buffer) ? borrow(buffer) : allocate(buffer);
+    }
+    return memory.address;
+  }
+
+  Memory borrow(int buffer) {
+    const Tensor& tensor = argument_of(buffer);
+    if (tensor.place == caller_.place) return {Memory::Owner::Argument, tensor.data};
+
+    // A 0-d tensor on the host, in a call that runs on a GPU.
+    void* copy = caller_.allocate(buffer, {.dtype = tensor.dtype, .place = caller_.place});
+    const std::span value(static_cast<const std::byte*>(tensor.data), ir::bytes(tensor.dtype));
+    device_.store(copy, value, caller_.stream);
+    return {Memory::Owner::Caller, copy};
+  }
+
+  Memory allocate(int buffer) {
+    const Tensor layout = tensor_of(buffer);
+    const size_t bytes = extent_of(layout).bytes;
+    count_if_temporary(buffer, bytes);
+
+    // On a GPU the caller's allocator has a pool already, which knows of streams and graphs.
+    const PreparedPlan::BufferUse& use = prepared_.buffers()[buffer];
+    if (use.is_output || use.is_in_call || !caller_.place.is_host()) {
+      return {Memory::Owner::Caller, caller_.allocate(buffer, layout)};
+    }
+    Memory memory{.owner = Memory::Owner::Pool, .pooled = pooled_memory(bytes)};
+    memory.address = memory.pooled.get();
+    return memory;
+  }
+
+  void release(int buffer) {
+    if (memory_[buffer].owner == Memory::Owner::Caller) caller_.release(buffer);
+    memory_[buffer] = {};
+  }
+
+  void count_if_temporary(int buffer, size_t bytes) const {
+    if (prepared_.buffers()[buffer].is_output) return;
+    count(Stat::TemporaryBytes, static_cast<int64_t>(bytes));
+  }
+
+  bool is_argument(int buffer) const {
+    return plan_.buffers[buffer].source == Buffer::Source::Argument;
+  }
+
+  const Tensor& argument_of(int buffer) const {
+    return std::get<Tensor>(arguments_[plan_.buffers[buffer].argument]);
+  }
+
+  /// The whole buffer; its address is null until it has one.
+  Tensor tensor_of(int buffer) const {
+    if (is_argument(buffer)) return argument_of(buffer);
+    const PreparedPlan::Layout& layout = prepared_.buffers()[buffer].layout;
+    return {memory_[buffer].address, plan_.buffers[buffer].dtype, values_of(layout.shape),
+            values_of(layout.strides), caller_.place};
+  }
+
+  Tensor view_of(int buffer, const PreparedPlan::Layout& layout) {
+    Tensor view{address_of(buffer),      plan_.buffers[buffer].dtype,
+                values_of(layout.shape), values_of(layout.strides),
+                caller_.place,           /*writable=*/false};
+    if (!is_empty(view)) {
+      view.data = static_cast<char*>(view.data) + values_[layout.offset] * ir::bytes(view.dtype);
+    }
+    return view;
+  }
+
+  std::vector<int64_t> values_of(const std::vector<Slot>& slots) const {
+    std::vector<int64_t> values(slots.size());
+    for (size_t i = 0; i < slots.size(); ++i) values[i] = values_[slots[i]];
+    return values;
+  }
+
+  const PreparedPlan& prepared_;
+  const Plan& plan_;
+  std::span<const int64_t> values_;
+  std::span<const Argument> arguments_;
+  const Device& device_;
+  Caller& caller_;
+  std::vector<Memory> memory_;
+  std::vector<double>* seconds_ = nullptr;
+};
+
+}  // namespace
+
+void execute(const PreparedPlan& plan, std::span<const int64_t> values,
+             std::span<const Argument> arguments, const Device& device, Caller& caller,
+             std::vector<double>* seconds) {
+  caller.plan = &plan.plan();
+  Execution(plan, values, arguments, device, caller).run(seconds);
+}
+
+}  // namespace fusile::runtime

@@ -1,0 +1,96 @@
+#include "runtime/prepared_plan.h"
+
+#include <unordered_set>
+
+#include "runtime/workers.h"
+
+namespace fusile::runtime {
+namespace {
+
+std::vector<int> buffers_named(const Launch& launch) { return launch.buffers; }
+
+std::vector<int> buffers_named(const Call& call) {
+  std::vector<int> buffers = call.results;
+  std::erase(buffers, -1);
+  for (const Operand& operand : call.operands) buffers.push_back(operand.buffer);
+  return buffers;
+}
+
+}  // namespace
+
+PreparedPlan::PreparedPlan(Plan plan, int symbol_count)
+    : plan_(std::move(plan)), arithmetic_(symbol_count) {
+  for (const sym::Cond& guard : plan_.guards) {
+    const Slot value = arithmetic_.add(guard.expr);
+    guards_.push_back({value, arithmetic_.slot_count()});
+  }
+  for (const Buffer& buffer : plan_.buffers) {
+    BufferUse& use = buffers_.emplace_back();
+    if (buffer.source == Buffer::Source::Argument) continue;
+    use.layout = {arithmetic_.add(buffer.shape), arithmetic_.add(buffer.strides)};
+  }
+  for (const int buffer : plan_.outputs) buffers_[buffer].is_output = true;
+  for (const auto& step : plan_.steps) {
+    steps_.push_back(std::visit([&](const auto& kind) { return prepare(kind); }, step));
+  }
+  size_outputs_ = arithmetic_.add(plan_.size_outputs);
+  find_last_uses();
+}
+
+PreparedPlan::StepUse PreparedPlan::prepare(const Launch& launch) {
+  return {.sizes = arithmetic_.add(launch.executable->sizes)};
+}
+
+PreparedPlan::StepUse PreparedPlan::prepare(const Call& call) {
+  for (const int buffer : buffers_named(call)) buffers_[buffer].is_in_call = true;
+  StepUse use{.sizes = arithmetic_.add(call.sizes)};
+  for (const Operand& operand : call.operands) {
+    use.operands.push_back({arithmetic_.add(operand.shape), arithmetic_.add(operand.strides),
+                            arithmetic_.add(operand.offset)});
+  }
+  return use;
+}
+
+void PreparedPlan::find_last_uses() {
+  std::vector<bool> is_used_later(buffers_.size());
+  for (size_t step = steps_.size(); step-- > 0;) {
+    const auto named = [](const auto& kind) { return buffers_named(kind); };
+    for (const int buffer : std::visit(named, plan_.steps[step])) {
+      if (!is_used_later[buffer] && !buffers_[buffer].is_output) {
+        steps_[step].last_uses.push_back(buffer);
+      }
+      is_used_later[buffer] = true;
+    }
+  }
+}
+
+bool PreparedPlan::admits(std::vector<int64_t>& values) const {
+  values.resize(arithmetic_.slot_count());
+  Slot filled = arithmetic_.symbol_count();
+  for (size_t i = 0; i < guards_.size(); ++i) {
+    arithmetic_.evaluate(values, filled, guards_[i].ready);
+    filled = guards_[i].ready;
+    if (!plan_.guards[i].holds_at(values[guards_[i].value])) return false;
+  }
+  arithmetic_.evaluate(values, filled, arithmetic_.slot_count());
+  return true;
+}
+
+void PreparedPlan::load(const std::function<void()>& poll) const {
+  // Repeats go last: a worker that took one early would only wait for its twin.
+  std::vector<Executable*> distinct;
+  std::vector<Executable*> repeats;
+  std::unordered_set<const Executable*> seen;
+  std::unordered_set<std::string_view> sources;
+  for (const auto& step : plan_.steps) {
+    const auto* launch = std::get_if<Launch>(&step);
+    if (launch == nullptr || !seen.insert(launch->executable.get()).second) continue;
+    const bool is_new = sources.insert(launch->executable->source).second;
+    (is_new ? distinct : repeats).push_back(launch->executable.get());
+  }
+  distinct.insert(distinct.end(), repeats.begin(), repeats.end());
+  run_in_parallel(
+      distinct.size(), [&](size_t i) { distinct[i]->load(); }, poll);
+}
+
+}  // namespace fusile::runtime

@@ -1,0 +1,58 @@
+// A plan made quick to run: its expressions are slots, and each step knows which buffers die.
+#pragma once
+
+#include "runtime/arithmetic.h"
+#include "runtime/plan.h"
+
+namespace fusile::runtime {
+
+/// Immutable, so calls on any number of threads share one.
+class PreparedPlan {
+ public:
+  struct Layout {
+    std::vector<Slot> shape, strides;
+    Slot offset = 0;  // of an operand
+  };
+  struct BufferUse {
+    Layout layout;
+    bool is_output = false;
+    bool is_in_call = false;  // an operand or a result of a library call
+  };
+  struct StepUse {
+    std::vector<Slot> sizes;
+    std::vector<Layout> operands;
+    std::vector<int> last_uses;  // buffers that can go once it is done
+  };
+
+  PreparedPlan(Plan plan, int symbol_count);
+
+  /// `values` starts with the call's size symbols. If they meet the guards, it is extended to
+  /// hold every slot.
+  bool admits(std::vector<int64_t>& values) const;
+  /// Builds and loads the kernels, several at a time. See `run_in_parallel` for `poll`.
+  void load(const std::function<void()>& poll) const;
+
+  const Plan& plan() const { return plan_; }
+  const std::vector<BufferUse>& buffers() const { return buffers_; }
+  const std::vector<StepUse>& steps() const { return steps_; }
+  const std::vector<Slot>& size_outputs() const { return size_outputs_; }
+
+ private:
+  struct Guard {
+    Slot value;
+    Slot ready;  // it can be checked once the slots before this are filled
+  };
+
+  StepUse prepare(const Launch& launch);
+  StepUse prepare(const Call& call);
+  void find_last_uses();
+
+  Plan plan_;
+  Arithmetic arithmetic_;
+  std::vector<Guard> guards_;
+  std::vector<BufferUse> buffers_;
+  std::vector<StepUse> steps_;
+  std::vector<Slot> size_outputs_;
+};
+
+}  // namespace fusile::runtime

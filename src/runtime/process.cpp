@@ -1,0 +1,71 @@
+#include "runtime/process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <system_error>
+#include <thread>
+
+#include "runtime/file.h"
+#include "runtime/workers.h"
+
+namespace fusile::runtime {
+namespace {
+
+/// Starts the command as a process group of its own, and returns an error number or 0.
+int spawn(std::vector<std::string>& command, const File& output, pid_t& child) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+
+  posix_spawn_file_actions_t streams;
+  posix_spawn_file_actions_init(&streams);
+  posix_spawn_file_actions_adddup2(&streams, output.descriptor(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&streams, output.descriptor(), STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+
+  const int error = posix_spawnp(&child, words[0], &streams, &attributes, words.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&streams);
+  return error;
+}
+
+bool wait_for_success(pid_t child) {
+  int status = 0;
+  // A process that ignores SIGCHLD never learns the status; the child's output must then tell.
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    try {
+      throw_if_cancelled();
+    } catch (...) {
+      kill(-child, SIGKILL);
+      TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+      throw;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return status == 0;
+}
+
+}  // namespace
+
+ProcessResult run_process(std::vector<std::string> command) {
+  // Not a pipe: a child that another thread forks meanwhile would hold it open.
+  const File output(memfd_create("fusile-output", MFD_CLOEXEC));
+  pid_t child = 0;
+  const int error = output.descriptor() < 0 ? errno : spawn(command, output, child);
+  if (error != 0) return {false, std::generic_category().message(error)};
+
+  const bool succeeded = wait_for_success(child);
+  lseek(output.descriptor(), 0, SEEK_SET);
+  return {succeeded, output.read().value_or("")};
+}
+
+}  // namespace fusile::runtime

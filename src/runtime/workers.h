@@ -1,0 +1,18 @@
+// Slow work, such as compiling, on threads of its own, so that the calling thread can stop it.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace fusile::runtime {
+
+/// Runs `task(0)` to `task(count - 1)`, one for each processor at a time, while this thread calls
+/// `poll` every few milliseconds. The first exception from either cancels the rest, and is
+/// rethrown once all have stopped.
+void run_in_parallel(size_t count, const std::function<void(size_t)>& task,
+                     const std::function<void()>& poll);
+
+/// For tasks to call while they wait. Does nothing outside `run_in_parallel`.
+void throw_if_cancelled();
+
+}  // namespace fusile::runtime
