@@ -25,6 +25,12 @@ target_compile_options(fusile_core PRIVATE ${FUSILE_WARNINGS})
 # GCC's OpenMP runtime with either compiler, because it is the one whose threads PyTorch uses.
 target_link_libraries(fusile_core PRIVATE gomp pthread ${CMAKE_DL_LIBS})
 
+set(prelude src/cpu/prelude)
+fusile_embed(fusile_core fusile::cpu kPrelude ${prelude}/vector.h ${prelude}/memory.h
+             ${prelude}/convert.h ${prelude}/arithmetic.h ${prelude}/special.h)
+fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/math.h)
+fusile_embed(fusile_core fusile::cpu kPreludeTranspose ${prelude}/transpose.h)
+
 if(EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt)
   add_subdirectory(sim)
 endif()

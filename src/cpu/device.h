@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/device.h"
+
+namespace fusile::cpu {
+
+const runtime::Device& device();
+
+}  // namespace fusile::cpu

@@ -1,0 +1,121 @@
+#include "cpu/executable.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "cpu/library.h"
+#include "cpu/threads.h"
+#include "cpu/toolchain.h"
+#include "embedded/kPrelude.h"
+#include "embedded/kPreludeMath.h"
+#include "embedded/kPreludeTranspose.h"
+#include "runtime/per_process.h"
+#include "runtime/pool.h"
+#include "runtime/shared_table.h"
+#include "support/error.h"
+
+namespace fusile::cpu {
+namespace {
+
+/// Some five microseconds of work, which is what waking a spinning thread and joining it cost.
+constexpr int64_t kOperationsPerThread = 16384;
+/// Keeps threads' scratch off each other's cache lines, and the adjacent ones that are prefetched.
+constexpr int64_t kScratchAlignment = 128;
+
+using Entry = int (*)(void* const* buffers, const int64_t* sizes, const double* reals,
+                      char* scratch, int64_t begin, int64_t end);
+
+/// The values that follow the kernel's own parameters in `sizes`.
+struct Geometry {
+  int64_t items, operations, scratch_bytes;
+
+  static Geometry of(std::span<const int64_t> sizes) {
+    const auto last = sizes.last<3>();
+    return {last[0], last[1], last[2]};
+  }
+};
+
+class CpuExecutable final : public runtime::Executable {
+ public:
+  explicit CpuExecutable(Code code)
+      : uses_math_(code.uses_math), uses_transposes_(code.uses_transposes) {
+    name = std::move(code.name);
+    schedule = std::move(code.schedule);
+    source = std::move(code.source);
+    sizes = std::move(code.sizes);
+    sizes.insert(sizes.end(), {code.items, code.operations, code.scratch_bytes});
+  }
+
+  void load() override {
+    auto& libraries = runtime::per_process<runtime::SharedTable<Library>>();
+    library_ = libraries.get(toolchain_.command_line() + source,
+                             [&] { return Library(*toolchain_.build(name, with_prelude())); });
+    entry_ = reinterpret_cast<Entry>(library_->symbol("kernel"));
+  }
+
+  bool is_brief(std::span<const int64_t> values) const override {
+    return Geometry::of(values).operations < 2 * kOperationsPerThread;
+  }
+
+  void launch(const runtime::LaunchArguments& arguments) const override {
+    const Geometry geometry = Geometry::of(arguments.sizes);
+    if (geometry.items <= 0) return;
+    const int64_t useful = std::min(geometry.items, geometry.operations / kOperationsPerThread);
+    const int shares = useful > 1 ? static_cast<int>(std::min<int64_t>(useful, thread_count())) : 1;
+
+    const int64_t scratch_step = (geometry.scratch_bytes + kScratchAlignment - 1) /  //
+                                 kScratchAlignment * kScratchAlignment;
+    const auto scratch = scratch_step > 0 ? runtime::pooled_memory(shares * scratch_step) : nullptr;
+
+    std::atomic<Status> outcome = Status::Done;
+    const auto start_of = [&](int64_t share) {
+      return geometry.items / shares * share + std::min(share, geometry.items % shares);
+    };
+    const auto run_share = [&](int share) {
+      const auto status = static_cast<Status>(
+          entry_(arguments.buffers.data(), arguments.sizes.data(), arguments.reals.data(),
+                 static_cast<char*>(scratch.get()) + share * scratch_step, start_of(share),
+                 start_of(share + 1)));
+      if (status != Status::Done) outcome = status;
+    };
+    shares == 1 ? run_share(0) : run_shares(shares, std::ref(run_share));
+    raise_if_failed(outcome);
+  }
+
+ private:
+  std::string with_prelude() const {
+    return format("{}{}{}\n{}", kPrelude, uses_math_ ? kPreludeMath : "",
+                  uses_transposes_ ? kPreludeTranspose : "", source);
+  }
+
+  void raise_if_failed(Status status) const {
+    if (status == Status::Done) return;
+    if (status == Status::DivisionByZero) {
+      throw Error("ZeroDivisionError: kernel {} divides an integer by zero. Check the divisor.",
+                  name);
+    }
+    throw IndexError(
+        "index out of range in kernel {}: an index tensor holds a value that is out of bounds for "
+        "the axis that it indexes. Check the indices against that extent.",
+        name);
+  }
+
+  Toolchain toolchain_;
+  bool uses_math_;
+  bool uses_transposes_;
+  std::shared_ptr<const Library> library_;
+  Entry entry_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Executable> make_executable(Code code) {
+  return std::make_unique<CpuExecutable>(std::move(code));
+}
+
+Vectors host_vectors() {
+  const InstructionSet chosen = instruction_set();
+  return {chosen.vector_bytes, chosen.vector_registers};
+}
+
+}  // namespace fusile::cpu

@@ -1,0 +1,26 @@
+// The host's processor, and the instructions that kernels are compiled to.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace fusile::cpu {
+
+struct InstructionSet {
+  std::string_view name;
+  std::string_view flags;
+  int vector_bytes;
+  int vector_registers;
+};
+
+/// The best that the host runs, or the one that FUSILE_CPU_ISA names.
+InstructionSet instruction_set();
+
+struct Processor {
+  std::string model;
+  std::string identity;  // all that `-march=native` goes by
+};
+
+const Processor& processor();
+
+}  // namespace fusile::cpu
