@@ -3,7 +3,14 @@
 
 #include <nanobind/nanobind.h>
 
+#include "runtime/tensor.h"
+
 namespace fusile::python {
+
+/// A library call written in C++, as a Python object that a Program takes among its callees.
+struct NativeCallee {
+  runtime::Callee function;
+};
 
 void bind_graph(nanobind::module_& module);
 void bind_program(nanobind::module_& module);

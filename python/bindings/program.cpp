@@ -1,17 +1,128 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings.h"
+#include "caller.h"
+#include "compiler/devices.h"
+#include "ir/builder.h"
+#include "runtime/cache.h"
 #include "runtime/stats.h"
 
-namespace nb = nanobind;
-
 namespace fusile::python {
+namespace {
 
-void bind_program(nb::module_& module) {
+using compiler::Report;
+using compiler::StepReport;
+using namespace nb::literals;
+
+std::vector<runtime::Callee> native_callees(const nb::tuple& callees) {
+  std::vector<runtime::Callee> native;
+  for (const nb::handle callee : callees) {
+    native.push_back(nb::isinstance<NativeCallee>(callee) ? nb::cast<NativeCallee>(callee).function
+                                                          : nullptr);
+  }
+  return native;
+}
+
+class Program {
+ public:
+  Program(const ir::Builder& builder, nb::handle callees, bool wants_torch)
+      : callees_(callees),
+        program_(builder.graph(), native_callees(callees_)),
+        wants_torch_(wants_torch) {}
+
+  nb::list call(nb::handle arguments, nb::handle device) const {
+    return PythonCaller(program_, callees_, arguments, device, wants_torch_).run();
+  }
+
+  Report report(nb::handle arguments, nb::handle device, bool measure) const {
+    PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
+    Report report;
+    if (measure) {
+      caller.run(&report);
+    } else {
+      caller.run_detached([&] { report = program_.report(caller.arguments(), caller.place); });
+    }
+    return report;
+  }
+
+  std::optional<Report> last_report() const { return program_.last_report(); }
+
+  /// A callee may well refer to what holds the program, so the collector must see the callees.
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Program>(self)->callees_.ptr());
+    return 0;
+  }
+
+ private:
+  nb::tuple callees_;
+  compiler::Program program_;
+  bool wants_torch_;
+};
+
+void bind_reports(nb::module_& module) {
+  nb::class_<StepReport>(module, "Step")
+      .def_prop_ro("callee",
+                   [](const StepReport& step) {
+                     return step.callee < 0 ? std::nullopt : std::optional(step.callee);
+                   })
+      .def_ro("name", &StepReport::name)
+      .def_ro("schedule", &StepReport::schedule)
+      .def_ro("source", &StepReport::source)
+      .def_ro("boundary", &StepReport::boundary)
+      .def_ro("origins", &StepReport::origins)
+      .def_ro("bytes", &StepReport::bytes)
+      .def_ro("seconds", &StepReport::seconds);
+  nb::class_<Report>(module, "Report")
+      .def_ro("guards", &Report::guards)
+      .def_ro("steps", &Report::steps);
+}
+
+void bind_process_state(nb::module_& module) {
   module.def("stats", [] {
     nb::dict totals;
-    for (size_t i = 0; i < runtime::kStatNames.size(); ++i)
+    for (size_t i = 0; i < runtime::kStatNames.size(); ++i) {
       totals[runtime::kStatNames[i].data()] = runtime::total(static_cast<runtime::Stat>(i));
+    }
     return totals;
   });
+  module.def("count_fallbacks", [](int64_t ops) { count(runtime::Stat::Fallbacks, ops); });
+
+  using runtime::CacheUsage;
+  nb::class_<CacheUsage>(module, "CacheUsage")
+      .def_prop_ro("folder",
+                   [](const CacheUsage& usage) {
+                     return nb::steal(PyUnicode_DecodeFSDefault(usage.folder.c_str()));
+                   })
+      .def_ro("entries", &CacheUsage::entries)
+      .def_ro("bytes", &CacheUsage::bytes)
+      .def_ro("limit_bytes", &CacheUsage::limit_bytes);
+  module.def("cache_usage", runtime::cache_usage);
+  module.def("clear_cache", runtime::clear_cache);
+
+  module.def("describe_cpu", [] { return compiler::memory_at({}).describe(); });
+  module.def("describe_gpu", [](uint16_t gpu) { return compiler::memory_at({gpu}).describe(); });
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  const nb::class_<NativeCallee> native_callee(module, "NativeCallee");
+  bind_reports(module);
+
+  static const std::array<PyType_Slot, 2> slots{
+      {{Py_tp_traverse, reinterpret_cast<void*>(Program::traverse)}, {0, nullptr}}};
+  nb::class_<Program>(module, "Program", nb::type_slots(slots.data()))
+      .def(nb::init<const ir::Builder&, nb::handle, bool>(), "builder"_a, "callees"_a = nb::tuple(),
+           nb::kw_only(), "torch"_a = false)
+      .def("__call__", &Program::call, "arguments"_a.none(), "device"_a = nb::none())
+      .def("report", &Program::report, "arguments"_a.none(), "device"_a = nb::none(), nb::kw_only(),
+           "measure"_a = false)
+      .def("last_report", &Program::last_report);
+
+  bind_process_state(module);
 }
 
 }  // namespace fusile::python

@@ -8,6 +8,8 @@
 
 namespace fusile::compiler {
 
+class PlanTable;
+
 struct StepReport {
   int callee = -1;  // of a library call; a kernel has -1 and the next four fields instead
   std::string name{}, schedule{}, source{}, boundary{};
@@ -65,11 +67,9 @@ class Program {
   const runtime::Callee* native(int callee) const;
 
  private:
-  class Plans;
-
   ir::Graph graph_;
   std::vector<runtime::Callee> callees_;
-  std::unique_ptr<Plans> plans_;
+  std::unique_ptr<PlanTable> plans_;
 };
 
 }  // namespace fusile::compiler

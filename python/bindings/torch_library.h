@@ -1,0 +1,52 @@
+// PyTorch, reached through its Python objects and DLPack, so that nothing links against it.
+#pragma once
+
+#include "library.h"
+
+namespace fusile::python {
+
+class Torch final : public Library {
+ public:
+  /// Imports PyTorch, or raises an Error if it is not installed.
+  static const Torch& get();
+  /// Null as long as nobody has imported PyTorch, when no object can be a tensor.
+  static const Torch* if_imported();
+
+  bool owns(nb::handle object) const override;
+  Array read(nb::handle object, Role role) const override;
+  Array allocate(const runtime::Tensor& layout) const override;
+  nb::object view(const Array& base, const runtime::Tensor& part) const override;
+  void copy(nb::handle destination, nb::handle source) const override;
+
+  nb::object from_dlpack(nb::handle object) const;
+  bool requires_grad(nb::handle tensor) const;
+  /// Tells autograd that these were written to.
+  void mark_changed(const nb::list& tensors) const;
+  int current_gpu() const;
+  void* current_stream(int gpu) const;
+
+  bool is_profiling() const;
+  /// Shows `work` in the profile.
+  void record(const std::string& name, const std::function<void()>& work) const;
+
+ private:
+  struct ExchangeApi;
+
+  explicit Torch(nb::object module);
+  runtime::Tensor memory_of(nb::handle tensor, Role role) const;
+  bool lacks_storage(nb::handle object, const runtime::Tensor& tensor) const;
+
+  nb::object module_;
+  nb::object tensor_type_;
+  nb::object plain_dispatch_;
+  nb::object is_neg_;
+  nb::object empty_strided_cpu_;
+  nb::object reinterpret_;
+  nb::object profiler_;
+  nb::object profiler_flag_;
+  nb::object dispatch_name_;
+  std::array<nb::object, ir::kDTypes.size()> dtypes_;
+  const ExchangeApi* api_;
+};
+
+}  // namespace fusile::python

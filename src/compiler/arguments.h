@@ -1,0 +1,26 @@
+// From a call's arguments to the values of a graph's size symbols.
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+#include "runtime/tensor.h"
+
+namespace fusile::compiler {
+
+/// Raises an Error unless the graph takes `count` arguments.
+void check_count(const ir::Graph& graph, size_t count);
+
+/// Checks all that is not a matter of sizes, and says where the call runs.
+runtime::Place check_arguments(const ir::Graph& graph, std::span<const runtime::Argument> arguments,
+                               std::optional<runtime::Place> requested);
+
+/// By symbol id, for checked arguments of a call that runs at `place`.
+std::vector<int64_t> symbol_values(const ir::Graph& graph,
+                                   std::span<const runtime::Argument> arguments,
+                                   runtime::Place place);
+
+/// By symbol id, for people: `in0.shape[1]`.
+std::vector<std::string> symbol_names(const ir::Graph& graph);
+
+}  // namespace fusile::compiler

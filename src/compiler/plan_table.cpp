@@ -1,0 +1,64 @@
+#include "compiler/plan_table.h"
+
+#include <utility>
+
+#include "compiler/compile.h"
+#include "runtime/stats.h"
+#include "support/error.h"
+
+namespace fusile::compiler {
+namespace {
+
+bool serves(const PlanTable::Entry& entry, const runtime::Device& device,
+            std::vector<int64_t>& values) {
+  return entry.device == &device && entry.prepared.admits(values);
+}
+
+}  // namespace
+
+PlanTable::~PlanTable() {
+  for (Entry* entry = first_; entry != nullptr;) delete std::exchange(entry, entry->next);
+}
+
+const PlanTable::Entry* PlanTable::find(const runtime::Device& device,
+                                        std::vector<int64_t>& values) const {
+  const Entry* entry = first_;
+  while (entry != nullptr && !serves(*entry, device, values)) entry = entry->next;
+  return entry;
+}
+
+std::set<int> PlanTable::changing_symbols(const std::vector<int64_t>& values) const {
+  std::set<int> changing;
+  for (const Entry* entry = first_; entry != nullptr; entry = entry->next) {
+    changing.insert(entry->changing.begin(), entry->changing.end());
+    for (const int symbol : entry->prepared.plan().pinned) {
+      if (values[symbol] != entry->hints[symbol]) changing.insert(symbol);
+    }
+  }
+  return changing;
+}
+
+std::unique_ptr<PlanTable::Entry> PlanTable::make(const ir::Graph& graph,
+                                                  const runtime::Device& device,
+                                                  std::vector<int64_t> hints) const {
+  hints.resize(graph.symbol_count);
+  const std::set<int> changing = changing_symbols(hints);
+  runtime::Plan plan = compile(graph, device.target(), hints, changing);
+  std::unique_ptr<Entry> entry(
+      new Entry{&device, hints, changing, {std::move(plan), graph.symbol_count}});
+  ensure(entry->prepared.admits(hints), "a plan's guards hold for the call that it was made for");
+  return entry;
+}
+
+void PlanTable::add(std::unique_ptr<Entry> entry) {
+  std::vector<int64_t> values = entry->hints;
+  std::atomic<Entry*>* link = &first_;
+  for (Entry* found = nullptr; !link->compare_exchange_strong(found, entry.get());) {
+    if (serves(*found, *entry->device, values)) return;
+    link = &std::exchange(found, nullptr)->next;
+  }
+  static_cast<void>(entry.release());  // the list owns it now
+  count(runtime::Stat::Plans);
+}
+
+}  // namespace fusile::compiler
