@@ -30,6 +30,9 @@ fusile_embed(fusile_core fusile::cpu kPrelude ${prelude}/vector.h ${prelude}/mem
              ${prelude}/convert.h ${prelude}/arithmetic.h ${prelude}/special.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/math.h)
 fusile_embed(fusile_core fusile::cpu kPreludeTranspose ${prelude}/transpose.h)
+fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h)
+fusile_embed(fusile_core fusile::cpu kPreludeMatmulRoutine ${prelude}/matmul_pack.h
+             ${prelude}/matmul_blocked.h ${prelude}/matmul_streamed.h ${prelude}/matmul_routine.h)
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt)
   add_subdirectory(sim)

@@ -8,6 +8,8 @@
 #include "cpu/toolchain.h"
 #include "embedded/kPrelude.h"
 #include "embedded/kPreludeMath.h"
+#include "embedded/kPreludeMatmul.h"
+#include "embedded/kPreludeMatmulRoutine.h"
 #include "embedded/kPreludeTranspose.h"
 #include "runtime/per_process.h"
 #include "runtime/pool.h"
@@ -38,7 +40,9 @@ struct Geometry {
 class CpuExecutable final : public runtime::Executable {
  public:
   explicit CpuExecutable(Code code)
-      : uses_math_(code.uses_math), uses_transposes_(code.uses_transposes) {
+      : uses_math_(code.uses_math),
+        uses_transposes_(code.uses_transposes),
+        matmul_routine_(std::move(code.matmul_routine)) {
     name = std::move(code.name);
     schedule = std::move(code.schedule);
     source = std::move(code.source);
@@ -51,6 +55,7 @@ class CpuExecutable final : public runtime::Executable {
     library_ = libraries.get(toolchain_.command_line() + source,
                              [&] { return Library(*toolchain_.build(name, with_prelude())); });
     entry_ = reinterpret_cast<Entry>(library_->symbol("kernel"));
+    if (!matmul_routine_.empty()) load_matmul_routine();
   }
 
   bool is_brief(std::span<const int64_t> values) const override {
@@ -84,8 +89,21 @@ class CpuExecutable final : public runtime::Executable {
 
  private:
   std::string with_prelude() const {
-    return format("{}{}{}\n{}", kPrelude, uses_math_ ? kPreludeMath : "",
-                  uses_transposes_ ? kPreludeTranspose : "", source);
+    return format("{}{}{}{}\n{}", kPrelude, uses_math_ ? kPreludeMath : "",
+                  uses_transposes_ ? kPreludeTranspose : "",
+                  matmul_routine_.empty() ? "" : kPreludeMatmul, source);
+  }
+
+  void load_matmul_routine() {
+    auto& libraries = runtime::per_process<runtime::SharedTable<Library>>();
+    routine_ = libraries.get(toolchain_.command_line() + matmul_routine_, [&] {
+      const std::string text = format("{}{}{}{}\n{}", kPrelude, kPreludeTranspose, kPreludeMatmul,
+                                      kPreludeMatmulRoutine, matmul_routine_);
+      return Library(*toolchain_.build("matmul_routine", text));
+    });
+    // Equal kernels share a library, so others may be loading it, with the same address.
+    std::atomic_ref(*static_cast<void**>(library_->symbol("routine"))) =
+        routine_->symbol("routine");
   }
 
   void raise_if_failed(Status status) const {
@@ -103,7 +121,8 @@ class CpuExecutable final : public runtime::Executable {
   Toolchain toolchain_;
   bool uses_math_;
   bool uses_transposes_;
-  std::shared_ptr<const Library> library_;
+  std::string matmul_routine_;
+  std::shared_ptr<const Library> library_, routine_;
   Entry entry_ = nullptr;
 };
 

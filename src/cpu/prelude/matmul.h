@@ -25,7 +25,7 @@ constexpr int kTileVectors = kVectorBytes == 64 ? 4 : 2;
 // vectors. src/cpu/matmul.cpp counts the items and the scratch.
 constexpr int kBand = 48;
 template <class T>
-constexpr int kPanel = kTileVectors * kWidth<T>;
+constexpr int kPanel = kTileVectors* kWidth<T>;
 constexpr i64 kMatmulScratchBytes = 9 << 20;
 
 template <class S>

@@ -127,12 +127,13 @@ class BlockedProduct {
         i64 columns = lesser(block_columns_, stretch.columns - n);
         pack_block(b_.from(k, stretch.column + n), depth, columns);
         for (i64 m = 0; m < stretch.rows; m += kBand) {
-          Region band{stretch.row + m, stretch.column + n, lesser(kBand, stretch.rows - m), columns};
+          Region band{stretch.row + m, stretch.column + n, lesser(kBand, stretch.rows - m),
+                      columns};
           // What nothing will come back to takes the same place each time, to stay in the cache.
           i64 a_row = stretch.columns > block_columns_ ? m : 0;
-          i64 sums = product_.depth > depth_ ? n * parts_of(stretch.rows, kBand) * kBand +
-                                                   m * parts_of(columns, P) * P
-                                             : 0;
+          i64 sums = product_.depth > depth_
+                         ? n * parts_of(stretch.rows, kBand) * kBand + m * parts_of(columns, P) * P
+                         : 0;
           run_band(band, rows_of_a(band, k, depth, a_row, n == 0), k, depth, scratch_.sums + sums);
         }
       }

@@ -43,7 +43,8 @@ FS_OUTLINE void dot_tile(const T* a, i64 pitch, i64 rows, const S* b, i64 stride
     }
     FS_UNROLL for (int r = 0; r < kRows; ++r) {
       auto y = load<N>(row[r] + k);
-      FS_UNROLL for (int c = 0; c < kDotColumns; ++c) tile[r][c] = multiply_add(x[c], y, tile[r][c]);
+      FS_UNROLL for (int c = 0; c < kDotColumns; ++c) tile[r][c] =
+          multiply_add(x[c], y, tile[r][c]);
     }
   }
   FS_UNROLL for (int r = 0; r < kRows; ++r, sums += kPanel<T>) {
