@@ -9,7 +9,8 @@
 //   cuModuleLoadData (PTX text) cuModuleUnload cuModuleGetFunction cuFuncSetAttribute
 //   cuLaunchKernel cuStreamSynchronize cuTensorMapEncodeTiled
 //   cuMemAlloc_v2 cuMemFree_v2 cuMemAllocAsync cuMemFreeAsync
-//   cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyDtoDAsync_v2 cuMemsetD8Async
+//   cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyDtoDAsync_v2
+//   cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
 //
 // As with the driver, modules, memory and launches need a current context on the calling thread.
 // Device pointers are host addresses. A launch has finished when cuLaunchKernel returns, and a

@@ -1,0 +1,14 @@
+cmake_minimum_required(VERSION 3.25)
+project(fusile_sim LANGUAGES CXX)
+
+file(GLOB_RECURSE sim_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(fusile_sim SHARED ${sim_sources})
+target_include_directories(fusile_sim PUBLIC include PRIVATE src)
+set_target_properties(fusile_sim PROPERTIES
+  CXX_STANDARD 20 CXX_EXTENSIONS OFF CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+# Optimised in every build type, since most tests run on it. Integers wrap and floating-point
+# operations round one at a time, as the instructions that they implement do.
+target_compile_options(fusile_sim PRIVATE
+  -O2 -Wall -Wextra -fwrapv -ffp-contract=off -fno-math-errno -fno-trapping-math)
+# The driver's names must bind within this library even when a real driver is loaded too.
+target_link_options(fusile_sim PRIVATE -Wl,-Bsymbolic)

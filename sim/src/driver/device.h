@@ -1,0 +1,46 @@
+// The simulated device: its properties, and everything that has been loaded or allocated on it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "driver/module.h"
+#include "fusile_sim.h"
+#include "machine/block.h"
+#include "machine/global_memory.h"
+
+namespace fusile::sim {
+
+class Device {
+ public:
+  void configure(int compute_capability, int sm_count);
+  int compute_capability() const { return compute_capability_; }
+  // By its number in CUdevice_attribute.
+  int attribute(int number) const;
+
+  Module& load(const char* source);
+  void unload(const void* handle);
+  Module& module_at(const void* handle);
+  Kernel& kernel_at(const void* handle);
+  void allow_dynamic_shared(Kernel& kernel, int bytes) const;
+
+  uint64_t allocate(uint64_t bytes);
+  void free(uint64_t address);
+
+  void launch(Launch& launch);
+
+  GlobalMemory memory;
+  FusileSimCounters counters{};
+
+ private:
+  int max_shared_bytes() const;
+
+  int compute_capability_ = 90;
+  int sm_count_ = 132;
+  std::map<const void*, std::unique_ptr<Module>> modules_;
+  std::map<const void*, Kernel*> kernels_;
+  std::map<uint64_t, std::unique_ptr<Allocation>> allocations_;
+};
+
+}  // namespace fusile::sim

@@ -1,0 +1,413 @@
+// The library's C interface: the part of the CUDA driver API that Fusile uses, and fusile_sim.h.
+// Handles and enumerations appear as the pointers and integers that they are.
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "driver/device.h"
+#include "fusile_sim.h"
+
+namespace fusile::sim {
+namespace {
+
+struct Driver {
+  std::mutex mutex;  // Held throughout every call, launches included.
+  Device device;
+  bool is_initialized = false;
+  bool is_configured = false;
+};
+
+// Never destroyed, since callers may unload modules while the process exits.
+Driver& driver() {
+  static auto* const instance = new Driver;
+  return *instance;
+}
+
+// The only context is the primary one, whose handle is the device's address.
+void* primary_context() { return &driver().device; }
+
+// Plain data, so that it too outlives every destructor.
+struct ThreadState {
+  int context_depth = 0;
+  Status latest_status = Status::kSuccess;
+  std::array<char, 8192> latest_message{};
+};
+thread_local ThreadState this_thread;
+
+void copy_text(std::string_view source, char* destination, size_t capacity) {
+  destination[source.copy(destination, capacity - 1)] = '\0';
+}
+
+int remember(Status status, std::string_view message) {
+  this_thread.latest_status = status;
+  copy_text(message, this_thread.latest_message.data(), this_thread.latest_message.size());
+  return static_cast<int>(status);
+}
+
+enum class Needs : uint8_t { kNothing, kInit, kContext };
+
+template <class Body>
+int call(Needs needs, Body body) {
+  const std::scoped_lock lock(driver().mutex);
+  try {
+    if (needs != Needs::kNothing && !driver().is_initialized) {
+      fail(Status::kNotInitialized, "cuInit has not been called");
+    }
+    if (needs == Needs::kContext && this_thread.context_depth == 0) {
+      fail(Status::kInvalidContext, "no context is current on this thread");
+    }
+    body(driver().device);
+    return static_cast<int>(Status::kSuccess);
+  } catch (const Error& error) {
+    return remember(error.status, error.what());
+  } catch (const std::bad_alloc&) {
+    return remember(Status::kOutOfMemory, "the host is out of memory");
+  } catch (const std::exception& error) {
+    return remember(Status::kInvalidValue, error.what());
+  }
+}
+
+template <class T>
+T* non_null(T* pointer) {
+  if (pointer == nullptr) fail(Status::kInvalidValue, "a required pointer is null");
+  return pointer;
+}
+
+void check_ordinal(int ordinal) {
+  if (ordinal != 0) fail(Status::kInvalidDevice, "there is no simulated device ", ordinal);
+}
+
+void check_context(const void* context) {
+  if (context != primary_context()) fail(Status::kInvalidContext, "not the simulator's context");
+}
+
+int from_environment(const char* name, int otherwise) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? otherwise : static_cast<int>(std::strtol(value, nullptr, 10));
+}
+
+std::byte* device_bytes(Device& device, uint64_t address, uint64_t bytes) {
+  device.memory.check(address, bytes);
+  return host_pointer(address);
+}
+
+template <class T>
+int fill(uint64_t address, T value, size_t count) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (count == 0) return;
+    if (address % sizeof(T) != 0) {
+      fail(Status::kInvalidValue, "misaligned memset of ", sizeof(T), "-byte values at ",
+           Hex{address});
+    }
+    std::fill_n(reinterpret_cast<T*>(device_bytes(device, address, count * sizeof(T))), count,
+                value);
+  });
+}
+
+// `extra` is a list of keys and values: 1 gives a buffer, 2 its size, and 0 ends the list.
+std::vector<std::byte> packed_parameters(const Kernel& kernel, void** extra) {
+  const std::byte* buffer = nullptr;
+  const size_t* size = nullptr;
+  for (; extra[0] != nullptr; extra += 2) {
+    if (device_address(extra[0]) == 1) buffer = static_cast<const std::byte*>(extra[1]);
+    if (device_address(extra[0]) == 2) size = static_cast<const size_t*>(extra[1]);
+  }
+  if (*non_null(size) != kernel.parameter_bytes) {
+    fail(Status::kInvalidValue, "illegal launch of kernel ", kernel.name, ": it takes ",
+         kernel.parameter_bytes, " bytes of parameters, not ", *size);
+  }
+  return {non_null(buffer), buffer + *size};
+}
+
+std::vector<std::byte> gather_parameters(const Kernel& kernel, void** pointers, void** extra) {
+  if (kernel.parameters.empty()) return {};
+  if ((pointers == nullptr) == (extra == nullptr)) {
+    fail(Status::kInvalidValue, "illegal launch of kernel ", kernel.name,
+         ": give its parameters in either kernelParams or extra");
+  }
+  if (extra != nullptr) return packed_parameters(kernel, extra);
+  std::vector<std::byte> bytes(kernel.parameter_bytes);
+  for (const Parameter& parameter : kernel.parameters) {
+    std::memcpy(bytes.data() + parameter.offset, non_null(*pointers++), parameter.bytes);
+  }
+  return bytes;
+}
+
+const char* name_of(int status) {
+  using enum Status;
+  static constexpr std::pair<Status, const char*> kNames[] = {
+      {kSuccess, "CUDA_SUCCESS"},
+      {kInvalidValue, "CUDA_ERROR_INVALID_VALUE"},
+      {kOutOfMemory, "CUDA_ERROR_OUT_OF_MEMORY"},
+      {kNotInitialized, "CUDA_ERROR_NOT_INITIALIZED"},
+      {kInvalidDevice, "CUDA_ERROR_INVALID_DEVICE"},
+      {kInvalidImage, "CUDA_ERROR_INVALID_IMAGE"},
+      {kInvalidContext, "CUDA_ERROR_INVALID_CONTEXT"},
+      {kInvalidPtx, "CUDA_ERROR_INVALID_PTX"},
+      {kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE"},
+      {kNotFound, "CUDA_ERROR_NOT_FOUND"},
+      {kIllegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS"},
+      {kLaunchTimeout, "CUDA_ERROR_LAUNCH_TIMEOUT"},
+      {kIllegalInstruction, "CUDA_ERROR_ILLEGAL_INSTRUCTION"},
+      {kMisalignedAddress, "CUDA_ERROR_MISALIGNED_ADDRESS"},
+      {kLaunchFailed, "CUDA_ERROR_LAUNCH_FAILED"},
+      {kNotSupported, "CUDA_ERROR_NOT_SUPPORTED"},
+  };
+  for (const auto& [known, name] : kNames) {
+    if (static_cast<int>(known) == status) return name;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+int cuGetErrorName(int status, const char** name) {
+  if (name != nullptr) *name = name_of(status);
+  return static_cast<int>(name != nullptr && *name != nullptr ? Status::kSuccess
+                                                              : Status::kInvalidValue);
+}
+
+int cuGetErrorString(int status, const char** message) {
+  const int result = cuGetErrorName(status, message);
+  if (result == 0 && status != 0 && status == static_cast<int>(this_thread.latest_status)) {
+    *message = this_thread.latest_message.data();
+  }
+  return result;
+}
+
+int cuInit(unsigned /*flags*/) {
+  return call(Needs::kNothing, [](Device& device) {
+    if (!driver().is_configured) {
+      device.configure(from_environment("FUSILE_SIM_ARCH", 90),
+                       from_environment("FUSILE_SIM_SMS", 132));
+    }
+    driver().is_configured = driver().is_initialized = true;
+  });
+}
+
+int cuDriverGetVersion(int* version) {
+  return call(Needs::kNothing, [&](Device&) { *non_null(version) = 13000; });
+}
+
+int cuDeviceGetCount(int* count) {
+  return call(Needs::kInit, [&](Device&) { *non_null(count) = 1; });
+}
+
+int cuDeviceGet(int* handle, int ordinal) {
+  return call(Needs::kInit, [&](Device&) {
+    check_ordinal(ordinal);
+    *non_null(handle) = ordinal;
+  });
+}
+
+int cuDeviceGetName(char* name, int capacity, int ordinal) {
+  return call(Needs::kInit, [&](Device& device) {
+    check_ordinal(ordinal);
+    if (capacity < 1) fail(Status::kInvalidValue, "there is no room for the device's name");
+    copy_text(device.compute_capability() == 90 ? "Simulated H100" : "Simulated A100",
+              non_null(name), capacity);
+  });
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int ordinal) {
+  return call(Needs::kInit, [&](Device& device) {
+    check_ordinal(ordinal);
+    *non_null(value) = device.attribute(attribute);
+  });
+}
+
+int cuDevicePrimaryCtxRetain(void** context, int ordinal) {
+  return call(Needs::kInit, [&](Device&) {
+    check_ordinal(ordinal);
+    *non_null(context) = primary_context();
+  });
+}
+
+int cuDevicePrimaryCtxRelease_v2(int ordinal) {
+  return call(Needs::kInit, [&](Device&) { check_ordinal(ordinal); });
+}
+
+int cuCtxGetCurrent(void** context) {
+  return call(Needs::kInit, [&](Device&) {
+    *non_null(context) = this_thread.context_depth > 0 ? primary_context() : nullptr;
+  });
+}
+
+int cuCtxSetCurrent(void* context) {
+  return call(Needs::kInit, [&](Device&) {
+    if (context != nullptr) check_context(context);
+    int& depth = this_thread.context_depth;
+    depth = context != nullptr ? std::max(depth, 1) : std::max(depth - 1, 0);
+  });
+}
+
+int cuCtxPushCurrent_v2(void* context) {
+  return call(Needs::kInit, [&](Device&) {
+    check_context(context);
+    ++this_thread.context_depth;
+  });
+}
+
+int cuCtxPopCurrent_v2(void** context) {
+  return call(Needs::kContext, [&](Device&) {
+    --this_thread.context_depth;
+    if (context != nullptr) *context = primary_context();
+  });
+}
+
+int cuCtxSynchronize() {
+  return call(Needs::kContext, [](Device&) {});
+}
+
+int cuStreamSynchronize(void* /*stream*/) { return cuCtxSynchronize(); }
+
+int cuModuleLoadData(void** module, const void* image) {
+  return call(Needs::kContext, [&](Device& device) {
+    *non_null(module) = &device.load(static_cast<const char*>(non_null(image)));
+  });
+}
+
+int cuModuleUnload(void* module) {
+  return call(Needs::kInit, [&](Device& device) { device.unload(module); });
+}
+
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+  return call(Needs::kContext, [&](Device& device) {
+    *non_null(function) = &device.module_at(module).kernel_named(non_null(name));
+  });
+}
+
+int cuFuncSetAttribute(void* function, int attribute, int value) {
+  constexpr int kMaxDynamicSharedBytes = 8;
+  constexpr int kPreferredCarveout = 9;
+  return call(Needs::kContext, [&](Device& device) {
+    Kernel& kernel = device.kernel_at(function);
+    if (attribute == kMaxDynamicSharedBytes) {
+      device.allow_dynamic_shared(kernel, value);
+    } else if (attribute != kPreferredCarveout) {
+      fail(Status::kInvalidValue, "function attribute ", attribute, " is not simulated");
+    }
+  });
+}
+
+int cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                   void* /*stream*/, void** parameters, void** extra) {
+  return call(Needs::kContext, [&](Device& device) {
+    const Kernel& kernel = device.kernel_at(function);
+    Launch launch{kernel,
+                  {grid_x, grid_y, grid_z},
+                  {block_x, block_y, block_z},
+                  shared_bytes,
+                  gather_parameters(kernel, parameters, extra)};
+    device.launch(launch);
+  });
+}
+
+int cuMemAlloc_v2(uint64_t* address, size_t bytes) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (bytes == 0) fail(Status::kInvalidValue, "cannot allocate 0 bytes");
+    *non_null(address) = device.allocate(bytes);
+  });
+}
+
+int cuMemAllocAsync(uint64_t* address, size_t bytes, void* /*stream*/) {
+  return call(Needs::kContext, [&](Device& device) {
+    *non_null(address) = bytes == 0 ? 0 : device.allocate(bytes);
+  });
+}
+
+int cuMemFree_v2(uint64_t address) {
+  return call(Needs::kInit, [&](Device& device) { device.free(address); });
+}
+
+int cuMemFreeAsync(uint64_t address, void* /*stream*/) {
+  return call(Needs::kContext, [&](Device& device) { device.free(address); });
+}
+
+int cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t bytes) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (bytes > 0) std::memmove(device_bytes(device, to, bytes), non_null(from), bytes);
+  });
+}
+
+int cuMemcpyDtoH_v2(void* to, uint64_t from, size_t bytes) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (bytes > 0) std::memmove(non_null(to), device_bytes(device, from, bytes), bytes);
+  });
+}
+
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void* /*stream*/) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (bytes == 0) return;
+    std::memmove(device_bytes(device, to, bytes), device_bytes(device, from, bytes), bytes);
+  });
+}
+
+int cuMemsetD8Async(uint64_t to, uint8_t value, size_t count, void* /*stream*/) {
+  return fill(to, value, count);
+}
+
+int cuMemsetD16Async(uint64_t to, uint16_t value, size_t count, void* /*stream*/) {
+  return fill(to, value, count);
+}
+
+int cuMemsetD32Async(uint64_t to, uint32_t value, size_t count, void* /*stream*/) {
+  return fill(to, value, count);
+}
+
+int cuTensorMapEncodeTiled(void* map, int data_type, uint32_t rank, void* base,
+                           const uint64_t* extents, const uint64_t* strides, const uint32_t* box,
+                           const uint32_t* element_strides, int interleave, int swizzle,
+                           int l2_promotion, int fill) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (device.compute_capability() < 90) fail(Status::kNotSupported, "tensor maps need sm_90");
+    if (device_address(non_null(map)) % TensorMap::kAlignment != 0) {
+      fail(Status::kInvalidValue, "cuTensorMapEncodeTiled: the map must be 64-byte aligned");
+    }
+    const TensorMap encoded =
+        encode_tiled({data_type, rank, device_address(base), extents, strides, box, element_strides,
+                      interleave, swizzle, l2_promotion, fill});
+    std::memset(map, 0, TensorMap::kBytes);
+    std::memcpy(map, &encoded, sizeof(encoded));
+  });
+}
+
+void fusile_sim_declare(const void* start, size_t bytes) {
+  call(Needs::kNothing,
+       [&](Device& device) { device.memory.declare(device_address(start), bytes); });
+}
+
+void fusile_sim_undeclare(const void* start, size_t bytes) {
+  call(Needs::kNothing,
+       [&](Device& device) { device.memory.undeclare(device_address(start), bytes); });
+}
+
+void fusile_sim_read_counters(FusileSimCounters* counters) {
+  call(Needs::kNothing, [&](Device& device) { *non_null(counters) = device.counters; });
+}
+
+void fusile_sim_reset_counters() {
+  call(Needs::kNothing, [](Device& device) { device.counters = {}; });
+}
+
+int fusile_sim_set_device(int compute_capability, int sm_count) {
+  return call(Needs::kNothing, [&](Device& device) {
+    device.configure(compute_capability, sm_count);
+    driver().is_configured = true;
+  });
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)
+#pragma GCC visibility pop
+
+}  // namespace fusile::sim

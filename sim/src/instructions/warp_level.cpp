@@ -1,0 +1,172 @@
+// Instructions in which a warp's lanes cooperate. The last operand of each is its member mask.
+#include <algorithm>
+
+#include "instructions/lanewise.h"
+#include "instructions/opcodes.h"
+#include "machine/block.h"
+
+namespace fusile::sim {
+namespace {
+
+Mask members_of(const Warp& warp, const Instruction& instruction, int lane) {
+  return static_cast<Mask>(warp.read(instruction[instruction.operands.size() - 1])[lane]);
+}
+
+// Whether every member that is among `awaited` has arrived. Stalls if not.
+bool gather_members(Warp& warp, const Instruction& instruction, Mask awaited) {
+  const Row& masks = warp.read(instruction[instruction.operands.size() - 1]);
+  Mask members = 0;
+  for (const int lane : Lanes{warp.active()}) {
+    const auto mask = static_cast<Mask>(masks[lane]);
+    if (!has_lane(mask, lane)) {
+      fail_in(warp.thread(lane), Status::kIllegalInstruction, "lane ", lane,
+              " is not in the member mask ", Hex{mask});
+    }
+    members |= mask;
+  }
+  return warp.gather(members & awaited);
+}
+
+// Calls visit(lanes) for each set of active lanes that share a member mask.
+template <class Visit>
+void for_each_team(const Warp& warp, const Instruction& instruction, Visit visit) {
+  for (Mask rest = warp.active(); rest != 0;) {
+    const Mask team = members_of(warp, instruction, first_lane(rest)) & rest;
+    visit(team);
+    rest &= ~team;
+  }
+}
+
+enum ShuffleMode : uint8_t { kUp, kDown, kButterfly, kIndex };
+
+// The lane to read, or -1 if it would lie outside the segment.
+int shuffle_source(int mode, int lane, int b, int c) {
+  const int segment_mask = c >> 8 & 31;
+  const int first = lane & segment_mask;
+  const int bound = first | (c & 31 & ~segment_mask);
+  if (mode == kUp) return lane - b >= bound ? lane - b : -1;
+  const int source = mode == kDown        ? lane + b
+                     : mode == kButterfly ? lane ^ b
+                                          : first | (b & ~segment_mask);
+  return source <= bound ? source : -1;
+}
+
+// `count` is 2 if the result is d|p. Reading a lane that takes no part gives all ones.
+void shuffle(Warp& warp, const Instruction& instruction) {
+  if (!gather_members(warp, instruction, warp.live())) return;
+  const Row& values = warp.read(instruction[instruction.count]);
+  const Row& b = warp.read(instruction[instruction.count + 1]);
+  const Row& c = warp.read(instruction[instruction.count + 2]);
+  Row result;
+  Mask in_range = 0;
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    int source = shuffle_source(instruction.variant, lane, static_cast<int>(b[lane] & 31),
+                                static_cast<int>(c[lane]));
+    if (source >= 0) {
+      in_range |= lane_bit(lane);
+    } else {
+      source = lane;
+    }
+    result[lane] = has_lane(warp.active(), source) ? values[source] : ~uint64_t{0};
+  }
+  warp.write(instruction[0], result);
+  if (instruction.count == 2) warp.set_predicate(instruction[1], in_range);
+}
+
+Handler decode_shuffle(Decoder& decoder) {
+  decoder.instruction.count = decoder.width_of(0);
+  decoder.instruction.variant = decoder.take_one_of({"up", "down", "bfly", "idx"});
+  return decoder.instruction.variant >= 0 ? shuffle : nullptr;
+}
+
+void ballot(Warp& warp, const Instruction& instruction) {
+  if (!gather_members(warp, instruction, warp.live())) return;
+  const Mask votes = warp.predicate(instruction[1]) & warp.active();
+  Row result;
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    result[lane] = votes & members_of(warp, instruction, lane);
+  }
+  warp.write(instruction[0], result);
+}
+
+template <bool kNeedsAll>
+void vote(Warp& warp, const Instruction& instruction) {
+  if (!gather_members(warp, instruction, warp.live())) return;
+  const Mask votes = warp.predicate(instruction[1]);
+  Mask result = 0;
+  for_each_team(warp, instruction, [&](Mask team) {
+    if (kNeedsAll ? (votes & team) == team : (votes & team) != 0) result |= team;
+  });
+  warp.set_predicate(instruction[0], result);
+}
+
+enum Reduction : uint8_t { kAdd, kMin, kMax };
+
+template <class T>
+void reduce(Warp& warp, const Instruction& instruction) {
+  if (!gather_members(warp, instruction, warp.live())) return;
+  const Row& values = warp.read(instruction[1]);
+  Row result{};
+  for_each_team(warp, instruction, [&](Mask team) {
+    T total = from_bits<T>(values[first_lane(team)]);
+    for (const int lane : Lanes{team & (team - 1)}) {
+      const T value = from_bits<T>(values[lane]);
+      if (instruction.variant == kAdd) total += value;
+      if (instruction.variant == kMin) total = std::min(total, value);
+      if (instruction.variant == kMax) total = std::max(total, value);
+    }
+    for (const int lane : Lanes{team}) result[lane] = to_bits(total);
+  });
+  warp.write(instruction[0], result);
+}
+
+Handler decode_reduce(Decoder& decoder) {
+  decoder.instruction.variant = decoder.take_one_of({"add", "min", "max"});
+  if (decoder.instruction.variant < 0) return nullptr;
+  return by_integer_type(decoder.take_type(), []<class T>(T) -> Handler { return reduce<T>; });
+}
+
+void synchronize(Warp& warp, const Instruction& instruction) {
+  if (!gather_members(warp, instruction, warp.live()) || warp.block().shared.empty()) return;
+  Ordering& ordering = warp.block().ordering;
+  for_each_team(warp, instruction, [&](Mask team) {
+    Clock clock;
+    ordering.release(warp.index(), team, clock);
+    ordering.adopt(warp.index(), team, ordering.share(std::move(clock)));
+  });
+}
+
+// Unlike the others, this waits even for members that have exited. Which lane wins is unspecified;
+// taking the last exposes code that counts on lane 0.
+void elect(Warp& warp, const Instruction& instruction) {
+  if (!gather_members(warp, instruction, kAllLanes)) return;
+  Row leaders{};
+  Mask elected = 0;
+  for_each_team(warp, instruction, [&](Mask team) {
+    elected |= std::bit_floor(team);
+    for (const int lane : Lanes{team}) leaders[lane] = first_lane(std::bit_floor(team));
+  });
+  warp.write(instruction[0], leaders);
+  warp.set_predicate(instruction[1], elected);
+}
+
+void active_mask(Warp& warp, const Instruction& instruction) {
+  Row masks;
+  masks.fill(warp.active());
+  warp.write(instruction[0], masks);
+}
+
+}  // namespace
+
+void add_warp_opcodes(OpcodeTable& table) {
+  table.add("shfl.sync.b32", 5, decode_shuffle);
+  table.add("vote.sync.ballot.b32", 3, always<ballot>);
+  table.add("vote.sync.all.pred", 3, always<vote<true>>);
+  table.add("vote.sync.any.pred", 3, always<vote<false>>);
+  table.add("redux.sync", 3, decode_reduce);
+  table.add("bar.warp.sync", 1, always<synchronize>);
+  table.add("elect.sync", 2, always<elect>);
+  table.add("activemask.b32", 1, always<active_mask>);
+}
+
+}  // namespace fusile::sim

@@ -1,0 +1,105 @@
+#include "machine/ordering.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "error.h"
+
+namespace fusile::sim {
+namespace {
+
+void raise(std::vector<Time>& times, Agent agent, Time time) {
+  if (times.size() <= agent) times.resize(agent + 1);
+  times[agent] = std::max(times[agent], time);
+}
+
+void raise_all(std::vector<Time>& times, const std::vector<Time>& others) {
+  if (times.size() < others.size()) times.resize(others.size());
+  for (size_t i = 0; i < others.size(); ++i) times[i] = std::max(times[i], others[i]);
+}
+
+void raise_lanes(std::vector<Time>& times, int warp, Mask lanes, Time time) {
+  const size_t first = static_cast<size_t>(warp) * kWarpSize;
+  if (times.size() < first + kWarpSize) times.resize(first + kWarpSize);
+  for (const int lane : Lanes{lanes}) times[first + lane] = time;
+}
+
+}  // namespace
+
+void Clock::learn(Agent agent, Time time) { raise(known_, agent, time); }
+
+void Clock::join(const Clock& other) {
+  raise_all(known_, other.known_);
+  raise_all(fenced_, other.fenced_);
+}
+
+void Ordering::start_block(int warps) {
+  views_.resize(warps);
+  for (std::vector<View>& views : views_) views.assign(1, {kAllLanes, blank_});
+  agent_names_.clear();
+  block_start_ = ++now_;
+}
+
+Agent Ordering::new_agent(std::string name) {
+  agent_names_.push_back(std::move(name));
+  return static_cast<Agent>(views_.size() * kWarpSize + agent_names_.size() - 1);
+}
+
+std::string Ordering::name_of(Agent agent) const {
+  if (is_thread(agent)) return text("thread ", agent);
+  return agent_names_[agent - views_.size() * kWarpSize];
+}
+
+SharedClock Ordering::share(Clock clock) {
+  clock.serial_ = ++serials_;
+  return std::make_shared<const Clock>(std::move(clock));
+}
+
+void Ordering::release(int warp, Mask lanes, Clock& clock) {
+  for (const View& view : views_[warp]) {
+    if ((view.lanes & lanes) == 0 || clock.last_joined_ == view.clock->serial_) continue;
+    clock.join(*view.clock);
+    clock.last_joined_ = view.clock->serial_;
+  }
+  raise_lanes(clock.known_, warp, lanes, tick());
+}
+
+void Ordering::adopt(int warp, Mask lanes, SharedClock clock) {
+  std::vector<View>& views = views_[warp];
+  for (View& view : views) view.lanes &= ~lanes;
+  std::erase_if(views, [](const View& view) { return view.lanes == 0; });
+  views.push_back({lanes, std::move(clock)});
+}
+
+template <class Change>
+void Ordering::update(int warp, Mask lanes, Change change) {
+  const std::vector<View> before = views_[warp];
+  for (const View& view : before) {
+    if ((view.lanes & lanes) == 0) continue;
+    Clock clock = *view.clock;
+    change(clock);
+    adopt(warp, view.lanes & lanes, share(std::move(clock)));
+  }
+}
+
+void Ordering::acquire(int warp, Mask lanes, const Clock& clock) {
+  update(warp, lanes, [&](Clock& own) { own.join(clock); });
+}
+
+void Ordering::fence_proxy(int warp, Mask lanes) {
+  const Time time = tick();
+  update(warp, lanes, [&](Clock& own) {
+    raise_all(own.fenced_, own.known_);
+    raise_lanes(own.fenced_, warp, lanes, time);
+  });
+}
+
+Mask Ordering::unfenced(int warp, Mask lanes, Agent agent, Time time) const {
+  Mask behind = 0;
+  for (const View& view : views_[warp]) {
+    if (view.clock->fenced(agent) < time) behind |= view.lanes;
+  }
+  return behind & lanes;
+}
+
+}  // namespace fusile::sim

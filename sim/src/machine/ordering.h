@@ -1,0 +1,93 @@
+// The happens-before relation within a block, kept as vector clocks.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lanes.h"
+
+namespace fusile::sim {
+
+// Something that accesses memory: a thread, by its index in the block, or asynchronous hardware.
+using Agent = uint32_t;
+
+using Time = uint32_t;
+inline constexpr Time kNever = std::numeric_limits<Time>::max();
+
+// For each agent, the time up to which its accesses are known to have finished.
+class Clock {
+ public:
+  Time known(Agent agent) const { return agent < known_.size() ? known_[agent] : 0; }
+  // The same for those of a thread's accesses that a proxy fence has followed.
+  Time fenced(Agent agent) const { return agent < fenced_.size() ? fenced_[agent] : 0; }
+
+  void learn(Agent agent, Time time);
+  void join(const Clock& other);
+
+ private:
+  friend class Ordering;
+
+  std::vector<Time> known_;
+  std::vector<Time> fenced_;
+  // The warps at a barrier mostly bring the same clock; serial numbers let it be joined once.
+  uint64_t serial_ = 0;
+  uint64_t last_joined_ = 0;
+};
+
+// Threads share immutable clocks, so that a barrier costs one clock rather than one a thread.
+using SharedClock = std::shared_ptr<const Clock>;
+
+class Ordering {
+ public:
+  void start_block(int warps);
+
+  // Time runs on from block to block, so that what earlier blocks left needs no erasing.
+  Time now() const { return now_; }
+  Time block_start() const { return block_start_; }
+  Time tick() { return now_++; }
+
+  Agent new_agent(std::string name);
+  bool is_thread(Agent agent) const { return agent < views_.size() * kWarpSize; }
+  std::string name_of(Agent agent) const;
+
+  SharedClock share(Clock clock);
+  // Adds to `clock` what the lanes know and what they have done.
+  void release(int warp, Mask lanes, Clock& clock);
+  void acquire(int warp, Mask lanes, const Clock& clock);
+  // A cheaper acquire, for a clock into which the lanes have just released.
+  void adopt(int warp, Mask lanes, SharedClock clock);
+  void fence_proxy(int warp, Mask lanes);
+
+  // Those of the lanes that do not know of what `agent` did at `time`.
+  Mask unaware(int warp, Mask lanes, Agent agent, Time time) const {
+    Mask behind = 0;
+    for (const View& view : views_[warp]) {
+      if (view.clock->known(agent) < time) behind |= view.lanes;
+    }
+    if (static_cast<int>(agent / kWarpSize) == warp) behind &= ~(Mask{1} << agent % kWarpSize);
+    return behind & lanes;
+  }
+  // Those of the lanes that know of no proxy fence after it.
+  Mask unfenced(int warp, Mask lanes, Agent agent, Time time) const;
+
+ private:
+  struct View {
+    Mask lanes;
+    SharedClock clock;
+  };
+
+  template <class Change>
+  void update(int warp, Mask lanes, Change change);
+
+  std::vector<std::vector<View>> views_;  // For each warp, a partition of its lanes.
+  std::vector<std::string> agent_names_;
+  SharedClock blank_ = std::make_shared<Clock>();
+  Time now_ = 1;
+  Time block_start_ = 1;
+  uint64_t serials_ = 0;
+};
+
+}  // namespace fusile::sim

@@ -1,0 +1,59 @@
+// A block's shared memory, with the history that exposes races and reads of unwritten bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "machine/ordering.h"
+
+namespace fusile::sim {
+
+enum class Use : uint8_t { kRead, kWrite, kAtomic };
+
+// The record of an access.
+struct Stamp {
+  Agent agent = 0;  // With `others`, bit i of which stands for agent + i.
+  Mask others = 1;
+  Time time = 0;
+  int line = 0;
+  Use use = Use::kRead;
+};
+
+// Lanes of one warp accessing the same bytes, or having asynchronous hardware do so.
+struct SharedAccess {
+  int warp;
+  Mask lanes;
+  Stamp stamp;
+  bool is_async = false;
+};
+
+class SharedMemory {
+ public:
+  SharedMemory(const Ordering& ordering, uint64_t bytes, int cell_bytes);
+
+  bool empty() const { return data_.empty(); }
+
+  // Checks and records an access, and returns where its bytes are. They must be whole cells.
+  std::byte* access(const SharedAccess& access, uint32_t address, uint32_t bytes);
+  // Records a write with no check, for when work that was checked at its start finishes.
+  std::byte* overwrite(const Stamp& stamp, uint32_t address, uint32_t bytes);
+
+ private:
+  struct Cell {
+    Stamp write;
+    std::vector<Stamp> since;  // Each agent's latest read and latest atomic since the write.
+    bool has_atomics = false;
+  };
+
+  void check(const SharedAccess& access, const Cell& cell, uint32_t address) const;
+  void check_after(const SharedAccess& access, const Stamp& earlier, uint32_t address) const;
+  static void record(const Stamp& stamp, Cell& cell);
+
+  const Ordering& ordering_;
+  std::vector<std::byte> data_;
+  std::vector<Cell> cells_;
+  int cell_shift_;
+};
+
+}  // namespace fusile::sim
