@@ -1,0 +1,73 @@
+"""From Dynamo's graph to forward and backward ATen graphs, by AOTAutograd."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import fx
+from torch._dynamo.utils import flatten_graph_inputs
+from torch._functorch._aot_autograd import graph_compile
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from fusile._core import Error
+from fusile._torch.decompositions import decompositions
+from fusile._torch.options import Options
+from fusile._torch.split import Watcher, compile_graph
+
+
+def backend(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    *,
+    options: Mapping[str, object] | None = None,
+    mode: str | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile(backend="fusile")` calls with each graph that it captures."""
+    if mode is not None:
+        raise Error(f"mode={mode!r} is a setting of Inductor, and Fusile has none. Leave it out.")
+    return compile_module(module, inputs, Options.parse(options))
+
+
+def compile_module(
+    module: fx.GraphModule, inputs: Sequence[Any], options: Options, watcher: Watcher | None = None
+) -> Callable[..., Any]:
+    if any(isinstance(value, list | tuple | dict) for value in inputs):
+        again = partial(compile_module, options=options, watcher=watcher)
+        return flatten_graph_inputs(module, inputs, again)  # type: ignore[no-any-return]
+
+    def compiler(inference: bool) -> Any:
+        return lambda graph, _: compile_graph(graph, options, inference, watcher)
+
+    def backward_compiler(graph: fx.GraphModule, _: object) -> Any:
+        return _untraced(compile_graph(graph, options, False, watcher))
+
+    with _floats_stay_scalars():
+        return aot_module_simplified(
+            module,
+            inputs,
+            fw_compiler=compiler(inference=False),
+            bw_compiler=_untraced(backward_compiler),
+            inference_compiler=compiler(inference=True),
+            partition_fn=min_cut_rematerialization_partition,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )
+
+
+def _untraced(function: Callable[..., Any]) -> Any:
+    """A backward pass may start inside a compiled function, where Dynamo would trace it."""
+    return torch.compiler.disable(function)  # type: ignore[no-untyped-call]
+
+
+def _floats_stay_scalars() -> AbstractContextManager[object]:
+    """Turns off the pass that rewrites symbolic floats as tensors.
+
+    Programs take floats as run-time arguments anyway, and the pass has Dynamo trace the whole
+    model again if a single float, such as a norm's `eps`, does not suit it.
+    """
+    return mock.patch.object(graph_compile, "tensorify_python_scalars", lambda *_: None)

@@ -1,0 +1,82 @@
+"""The ops that PyTorch rewrites into simpler ones while it traces.
+
+An op with a lowering of its own is kept whole: that traces far faster, and keeps eager's strides.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch.utils._pytree import arg_tree_leaves
+
+from fusile._torch.lowering import find_lowering
+from fusile._torch.nodes import can_cross
+
+aten = torch.ops.aten
+Decomposition = Callable[..., Any]
+
+_BEYOND_CORE = """
+    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _log_softmax
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d addmv
+    batch_norm_backward diagonal_scatter dist elu fmax fmin grid_sampler_2d hardtanh lcm leaky_relu
+    narrow_copy permute_copy special_ndtr unbind_copy upsample_bicubic2d upsample_bilinear2d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
+""".split()  # noqa: SIM905
+
+# PyTorch's own kernels beat what these would become.
+_LIBRARY_CALLS = {
+    aten._scaled_dot_product_flash_attention_for_cpu,
+    aten._embedding_bag,
+    aten._trilinear,
+    aten.isin,
+}
+
+# Optimisers use `_foreach_` ops. Fusion puts the tensors side by side again.
+_FOREACH: dict[str, Decomposition] = {
+    **{
+        name: getattr(torch, name)
+        for name in "abs add clamp_max clamp_min div exp lerp log mul neg pow reciprocal "  # noqa: SIM905
+        "rsqrt sign sqrt sub".split()
+    },
+    "addcdiv": lambda x, a, b, value=1: torch.addcdiv(x, a, b, value=value),
+    "addcmul": lambda x, a, b, value=1: torch.addcmul(x, a, b, value=value),
+    "copy": aten.copy,
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "norm": torch.linalg.vector_norm,
+    "zero": torch.zeros_like,
+}
+_PACKED_SCALARS = {aten._foreach_addcdiv.Tensor, aten._foreach_addcmul.Tensor}
+
+
+@functools.cache
+def decompositions() -> dict[Any, Decomposition]:
+    table: dict[Any, Decomposition] = {
+        **_core_aten_decompositions_post_autograd(),
+        **get_decompositions([getattr(aten, name) for name in _BEYOND_CORE]),
+    }
+    for name, function in _FOREACH.items():
+        packet = getattr(aten, f"_foreach_{name}")
+        for overload in {getattr(packet, o) for o in packet.overloads()} - _PACKED_SCALARS:
+            table[overload] = functools.partial(_for_each, function)
+    return {
+        op: functools.partial(_if_fusible, function)
+        for op, function in table.items()
+        if not op._schema.is_mutable
+        and op.overloadpacket not in _LIBRARY_CALLS
+        and find_lowering(op) is None
+    }
+
+
+def _if_fusible(decomposition: Decomposition, /, *args: Any, **kwargs: Any) -> Any:
+    """Leaves an op on complex or sparse tensors whole, since PyTorch will run it anyway."""
+    tensors = [leaf for leaf in arg_tree_leaves(*args, **kwargs) if isinstance(leaf, torch.Tensor)]
+    return decomposition(*args, **kwargs) if all(map(can_cross, tensors)) else NotImplemented
+
+
+def _for_each(function: Decomposition, /, *args: Any, **kwargs: Any) -> list[Any]:
+    count = max(len(arg) for arg in args if isinstance(arg, list | tuple))
+    columns = [arg if isinstance(arg, list | tuple) else [arg] * count for arg in args]
+    return [function(*row, **kwargs) for row in zip(*columns, strict=True)]

@@ -1,0 +1,105 @@
+"""The Python function around a graph's regions: it calls them, and makes views of their results."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.fx.proxy import GraphAppendingTracer
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from fusile._torch import nodes
+
+# An argument of a node of the function: another node, or a constant.
+Argument = Any
+
+
+class Host:
+    def __init__(self, module: fx.GraphModule) -> None:
+        self._module = module
+        self._graph = fx.Graph()
+        self._arguments = self._graph.placeholder("arguments")
+        self._argument_count = 0
+        self._attributes: dict[str, Any] = {}
+        self._values: dict[fx.Node, Argument] = {}
+        # How to read each symbolic size from a value that the function already holds.
+        self._readers: dict[sympy.Expr, Callable[[], Argument]] = {}
+
+    def run(self, node: fx.Node, instead: Callable[..., Any] | None = None) -> None:
+        """Adds a node of the ATen graph as it is, or a function to call with its arguments."""
+        args, kwargs = fx.map_arg((node.args, node.kwargs), self.value)
+        if node.op == "placeholder":
+            made = self.element(self._arguments, self._argument_count)
+            self._argument_count += 1
+        elif node.op == "get_attr":
+            made = self._attribute(operator.attrgetter(str(node.target))(self._module))
+        elif instead:
+            made = self.call(instead, *args, **kwargs)
+        else:
+            made = self._graph.create_node(node.op, node.target, args, kwargs)
+        self.define(node, made)
+
+    def call(self, function: Callable[..., Any], /, *args: Argument, **kwargs: Argument) -> fx.Node:
+        return self._graph.call_function(operator.call, (self._attribute(function), *args), kwargs)
+
+    def element(self, sequence: fx.Node, position: int) -> fx.Node:
+        return self._graph.call_function(operator.getitem, (sequence, position))
+
+    def item(self, tensor: fx.Node) -> fx.Node:
+        return self._graph.call_method("item", (tensor,))
+
+    def define(self, node: fx.Node, value: Argument) -> None:
+        self._values[node] = value
+        example = nodes.example(node)
+        if isinstance(example, nodes.SYMBOLIC):
+            self._offer(example, lambda: value)
+        elif isinstance(example, torch.Tensor) and example.layout == torch.strided:
+            read = self._graph.call_method
+            for query in ("size", "stride"):
+                for dim, size in enumerate(getattr(example, query)()):
+                    self._offer(size, functools.partial(read, query, (value, dim)))
+            self._offer(example.storage_offset(), lambda: read("storage_offset", (value,)))
+
+    def value(self, node: fx.Node) -> Argument:
+        """Views and arithmetic on sizes are added here, when something first needs them."""
+        if node not in self._values:
+            example = nodes.example(node)
+            if isinstance(example, int | float):
+                return example
+            if isinstance(example, nodes.SYMBOLIC) and nodes.operands(node):
+                return self.evaluate(example.node.expr)
+            self.run(node)
+        return self._values[node]
+
+    def can_read(self, expr: sympy.Expr) -> bool:
+        return expr in self._readers
+
+    def evaluate(self, expr: sympy.Expr) -> Argument:
+        if expr in self._readers:
+            return self._readers[expr]()
+        tracer = GraphAppendingTracer(self._graph)
+        symbols = {s: fx.Proxy(self._readers[s](), tracer) for s in expr.free_symbols}
+        result = sympy_interp(PythonReferenceAnalysis, symbols, expr)
+        return result.node if isinstance(result, fx.Proxy) else result
+
+    def finish(self) -> Callable[[list[Any]], Any]:
+        for node in list(self._arguments.users):
+            if not node.users:
+                self._graph.erase_node(node)
+        module = fx.GraphModule(self._attributes, self._graph)
+        function = functools.partial(module.forward)
+        function._boxed_call = True  # type: ignore[attr-defined]  # it takes one list
+        return function
+
+    def _attribute(self, value: object) -> fx.Node:
+        name = f"held_{len(self._attributes)}"
+        self._attributes[name] = value
+        return self._graph.create_node("get_attr", name)
+
+    def _offer(self, number: object, read: Callable[[], Argument]) -> None:
+        if isinstance(number, nodes.SYMBOLIC) and not number.node.expr.is_number:
+            self._readers.setdefault(number.node.expr, read)

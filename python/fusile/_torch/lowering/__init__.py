@@ -1,0 +1,28 @@
+"""ATen ops as Builder nodes. Importing a module here registers its lowerings.
+
+A lowering takes a Site and then the op's own arguments, with Tensors and Sizes in place of
+PyTorch's. It may return a wider type than the op's: the result is rounded afterwards.
+"""
+
+from fusile._torch.lowering import (  # noqa: F401
+    activations,
+    creation,
+    elementwise,
+    indexing,
+    joins,
+    norms,
+    pooling,
+    products,
+    random,
+    reductions,
+    views,
+)
+from fusile._torch.lowering.registry import (
+    LOWERINGS,
+    Site,
+    Unsupported,
+    find_lowering,
+    is_lowered_view,
+)
+
+__all__ = ["LOWERINGS", "Site", "Unsupported", "find_lowering", "is_lowered_view"]

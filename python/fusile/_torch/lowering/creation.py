@@ -1,0 +1,44 @@
+"""Tensors made from numbers alone."""
+
+import torch
+
+from fusile._core import Size, axis
+from fusile._torch.lowering.registry import Site, aten, lowers, prims
+from fusile._torch.tensor import Operand, Tensor, positions, widened
+
+
+# Zeros are as good as anything for an empty tensor, and vanish where they are overwritten.
+@lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
+@lowers(aten.empty, aten.empty_like, aten.empty_permuted, aten.empty_strided)
+@lowers(aten.new_empty, aten.new_empty_strided)
+def zeros(site: Site, *_: object, **__: object) -> Tensor:
+    return site.lift(0)
+
+
+@lowers(aten.ones, aten.ones_like, aten.new_ones)
+def ones(site: Site, *_: object, **__: object) -> Tensor:
+    return site.lift(1)
+
+
+@lowers(aten.full, aten.full_like, aten.new_full, aten.fill, aten.scalar_tensor)
+def full(site: Site, *args: Operand, **_: object) -> Tensor:
+    return site.lift(args[-1])
+
+
+@lowers(aten.arange.default)
+def arange_from_zero(site: Site, end: Operand, **_: object) -> Tensor:
+    return arange(site, 0, end)
+
+
+@lowers(aten.arange.start, aten.arange.start_step)
+def arange(site: Site, start: Operand, end: Operand, step: Operand = 1, **_: object) -> Tensor:
+    if isinstance(start, int | Size) and isinstance(step, int | Size):
+        return positions(site.b, site.shape, start + step * axis(0))
+    doubles = site.dtype == torch.float32 and site.device.type == "cpu"  # as in eager
+    count = positions(site.b, site.shape, axis(0))
+    return count.to(torch.float64 if doubles else widened(site.dtype)) * step + start
+
+
+@lowers(prims.iota)
+def iota(site: Site, length: Operand, *, start: Operand, step: Operand, **_: object) -> Tensor:
+    return arange(site, start, length, step)

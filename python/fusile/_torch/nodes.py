@@ -1,0 +1,127 @@
+"""Questions about the nodes of an ATen graph."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves
+
+from fusile._torch.lowering import find_lowering, is_lowered_view
+from fusile._torch.tensor import CORE_DTYPES
+
+aten = torch.ops.aten
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_SIZE_QUERIES = {aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset}
+_CHECKS = {aten._assert_scalar, aten.sym_constrain_range, aten.sym_constrain_range_for_size}
+# These address the storage behind a tensor, which a region does not keep.
+_READ_STORAGE = {aten.as_strided_copy, aten.as_strided_scatter}
+
+
+def example(node: fx.Node) -> Any:
+    """The fake tensor, symbolic number or list of them that the node stands for."""
+    return node.meta.get("val")
+
+
+def first_operand(node: fx.Node) -> fx.Node:
+    operand = node.args[0]
+    assert isinstance(operand, fx.Node)
+    return operand
+
+
+def op_name(node: fx.Node) -> str:
+    if isinstance(node.target, OpOverload):
+        return str(node.target.overloadpacket)
+    return getattr(node.target, "__name__", str(node.target))
+
+
+def results(node: fx.Node) -> list[torch.Tensor]:
+    value = example(node)
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def operands(node: fx.Node) -> list[torch.Tensor]:
+    return [tensor for operand in node.all_input_nodes for tensor in results(operand)]
+
+
+def can_cross(tensor: torch.Tensor) -> bool:
+    """Whether a Program can take or give such a tensor."""
+    return (
+        tensor.dtype in CORE_DTYPES
+        and tensor.layout == torch.strided
+        and tensor.device.type in ("cpu", "cuda")
+        and not tensor.is_nested
+        and not tensor.is_neg()
+    )
+
+
+def is_size_query(node: fx.Node) -> bool:
+    return _packet(node) in _SIZE_QUERIES
+
+
+def is_arithmetic(node: fx.Node) -> bool:
+    """Whether the node only computes a number from sizes and other numbers."""
+    return isinstance(example(node), (*SYMBOLIC, int, float)) and (
+        is_size_query(node) or not operands(node)
+    )
+
+
+def is_fusible_view(node: fx.Node) -> bool:
+    """Such a view has no place of its own: whoever needs it makes it from its base."""
+    if node.target is operator.getitem:
+        return is_fusible_view(first_operand(node))
+    if not isinstance(node.target, OpOverload) or not is_lowered_view(node.target):
+        return False
+    base = example(first_operand(node))
+    return (
+        can_cross(base)
+        and all(can_cross(view) and view.itemsize == base.itemsize for view in results(node))
+        and not node.meta.get("unbacked_bindings")
+    )
+
+
+def is_bookkeeping(node: fx.Node) -> bool:
+    """Whether running the node in Python computes no tensor, and so is no fallback."""
+    return (
+        node.target is operator.getitem
+        or node.target is aten._local_scalar_dense.default
+        or _packet(node) in _CHECKS
+        or (isinstance(node.target, OpOverload) and node.target.is_view)
+    )
+
+
+def is_input_update(node: fx.Node) -> bool:
+    return node.target is aten.copy_.default and first_operand(node).op == "placeholder"
+
+
+def why_outside_plan(node: fx.Node) -> str | None:
+    """Why the node can be neither part of a kernel nor a library call within a plan."""
+    op = node.target
+    if not isinstance(op, OpOverload) or op.namespace not in ("aten", "prims"):
+        return "it is not an ATen op"
+    made = results(node)
+    for tensor in made + operands(node):
+        if not can_cross(tensor):
+            return f"Fusile has no {tensor.layout} tensors of {tensor.dtype} on {tensor.device}"
+    if node.meta.get("unbacked_bindings"):
+        return "the size of its result depends on data"
+    if op._schema.is_mutable and not is_input_update(node):
+        return "it writes to an operand"
+    if not made or op.is_view or op.overloadpacket in _READ_STORAGE:
+        return "it does not compute a tensor from the elements of others"
+    if node.kwargs.get("pin_memory"):
+        return "its result is in pinned memory"
+    # Kernels take a 0-d CPU tensor as a number.
+    takes_numbers = find_lowering(op) is not None
+    others = [t for t in operands(node) if not (takes_numbers and t.is_cpu and t.dim() == 0)]
+    if len({tensor.device for tensor in made + others}) > 1:
+        return "its tensors are on different devices"
+    return None
+
+
+def _packet(node: fx.Node) -> object:
+    return getattr(node.target, "overloadpacket", node.target)

@@ -1,0 +1,254 @@
+"""A run of nodes on one device, as one Program."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+from fusile._core import Builder, Program
+from fusile._torch import library, nodes
+from fusile._torch.host import Host
+from fusile._torch.lowering import Site, Unsupported, find_lowering
+from fusile._torch.options import Options
+from fusile._torch.symbols import Symbols
+from fusile._torch.tensor import Number, Tensor, lift
+
+aten = torch.ops.aten
+
+# Each gives its first operand with some elements replaced.
+_SCATTERS = {
+    getattr(aten, name)
+    for name in "slice_scatter select_scatter index_put index_add index_copy scatter "  # noqa: SIM905
+    "scatter_add scatter_reduce".split()
+}
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What the regions of one ATen graph share."""
+
+    numbers: dict[fx.Node, int]
+    views: set[fx.Node]
+    in_place: set[fx.Node]  # scatters that lead from an input to its new value
+    options: Options
+    inference: bool
+
+    @staticmethod
+    def of(graph: fx.Graph, options: Options, inference: bool) -> "Graph":
+        in_place: set[fx.Node] = set()
+        for update in filter(nodes.is_input_update, graph.nodes):
+            chain, node = [], update.args[1]
+            while getattr(getattr(node, "target", None), "overloadpacket", None) in _SCATTERS:
+                assert isinstance(node, fx.Node)
+                chain.append(node)
+                node = node.args[0]
+            if node is update.args[0]:
+                in_place.update(chain)
+        numbers = {node: number for number, node in enumerate(graph.nodes)}
+        views = set(filter(nodes.is_fusible_view, graph.nodes))
+        return Graph(numbers, views, in_place, options, inference)
+
+    def base(self, node: fx.Node) -> fx.Node:
+        while node in self.views:
+            node = nodes.first_operand(node)
+        return node
+
+
+class Region:
+    def __init__(self, graph: Graph, host: Host, device: torch.device) -> None:
+        self.graph = graph
+        self.device = device
+        self.members: dict[fx.Node, None] = {}
+        self.fallbacks: dict[fx.Node, str] = {}  # the reason for each library call
+        self.updated_arguments: list[int] = []
+        self._host = host
+        self._b = Builder()
+        self._symbols = Symbols(self._b, host)
+        self._values: dict[fx.Node, Any] = {}
+        self._laid_out: dict[fx.Node, Any] = {}
+        self._inputs: dict[fx.Node, tuple[int, Tensor]] = {}  # with their argument numbers
+        self._updates: dict[fx.Node, fx.Node] = {}  # from an input to its new value
+        self._callees: list[Callable[..., Any]] = []
+        self._outputs: list[fx.Node] = []
+
+    def feeds(self, node: fx.Node) -> bool:
+        """Whether the node must wait for this region to run."""
+        bases = map(self.graph.base, node.all_input_nodes)
+        return any(base in self.members or base in self._updates for base in bases)
+
+    def add(self, node: fx.Node) -> None:
+        """Raises Unsupported if the node can only run outside."""
+        if node.target is operator.getitem:
+            self._values[node] = self._lower(node, self._value)
+        elif nodes.is_input_update(node):
+            self._update(node)
+        else:
+            try:
+                self._values[node] = self._lower(node, self._value)
+            except Unsupported as refusal:
+                self._values[node] = self._call_library(node, str(refusal))
+        self.members[node] = None
+
+    def finish(self) -> Program:
+        for target in self._updates:
+            number, tensor = self._inputs[target]
+            self._b.update(tensor.value, self._values[target].value)
+            self.updated_arguments.append(number)
+        written = self._held_by_inputs()
+        for node in self.members:
+            if node in written:
+                self._host.define(node, self._host.value(written[node]))
+            elif isinstance(self._values[node], Tensor) and self._escapes(node):
+                self._enter(node)
+                self._b.output(self._values[node].value, self._strides(nodes.example(node)))
+                self._outputs.append(node)
+        return Program(self._b, self._callees, torch=True)
+
+    def call(self, program: Callable[..., Any]) -> None:
+        """Adds the call of the finished program to the host's function."""
+        device = () if self._inputs else (str(self.device),)
+        outputs = self._host.call(program, self._symbols.arguments, *device)
+        for position, node in enumerate(self._outputs):
+            self._host.define(node, self._host.element(outputs, position))
+
+    def _escapes(self, node: fx.Node) -> bool:
+        return any(
+            self._escapes(user)
+            if user in self.graph.views
+            else user not in self.members
+            and not nodes.is_arithmetic(user)
+            and user.target is not aten._assert_tensor_metadata.default
+            for user in node.users
+        )
+
+    def _held_by_inputs(self) -> dict[fx.Node, fx.Node]:
+        """Nodes that an updated input can stand for, so that returning a cache copies nothing."""
+        held = {n: nodes.first_operand(n) for n in self.members if nodes.is_input_update(n)}
+        # In training, the partitioner may have merged the new value with an equal tensor.
+        if self.graph.inference:
+            held |= {
+                source: target
+                for target, source in self._updates.items()
+                if nodes.example(source).dtype == nodes.example(target).dtype
+            }
+        return held
+
+    def _update(self, node: fx.Node) -> None:
+        target, source = node.args[:2]
+        assert isinstance(target, fx.Node) and isinstance(source, fx.Node)
+        old, new = self._value(target), self._value(source)
+        self._enter(node)
+        self._values[node] = self._values[target] = new.to(old.dtype).expand(old.shape)
+        self._updates[target] = source
+        stale = [n for n in self._values if n is not target and self.graph.base(n) is target]
+        for view in stale:
+            del self._values[view]
+        self._laid_out.clear()
+
+    def _value(self, node: fx.Node) -> Any:
+        """A Tensor, a list of them, a Size or a Python number."""
+        if node not in self._values:
+            in_graph = node in self.graph.views
+            self._values[node] = self._lower(node, self._value) if in_graph else self._import(node)
+        return self._values[node]
+
+    def _import(self, node: fx.Node) -> Any:
+        example = nodes.example(node)
+        if example is None or isinstance(example, int | float):
+            return example
+        if isinstance(example, torch.SymInt):
+            return self._symbols.size(example)
+        if isinstance(example, torch.SymFloat) and example.node.expr.is_number:
+            return float(example.node.expr)
+        if not isinstance(example, (torch.Tensor, *nodes.SYMBOLIC)):
+            raise Unsupported(f"it takes a {type(example).__name__}")
+        argument = self._host.value(node)
+        if isinstance(example, torch.SymFloat):
+            return Number(self._b, self._symbols.real_input(argument))
+        if isinstance(example, torch.SymBool):
+            return self._symbols.integer_input(argument)
+        if example.device != self.device:
+            return self._import_number(self._host.item(argument), example.dtype)
+        self._enter(node)
+        tensor = Tensor(self._b, self._symbols.tensor_input(argument, example))
+        self._inputs[node] = len(self._symbols.arguments) - 1, tensor
+        return tensor.expand(self._symbols.shape(example.shape))
+
+    def _import_number(self, argument: fx.Node, dtype: torch.dtype) -> Tensor:
+        if dtype.is_floating_point:
+            return Tensor(self._b, self._symbols.real_input(argument)).to(dtype)
+        return lift(self._b, self._symbols.integer_input(argument), dtype)
+
+    def _lower(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+        if node.target is operator.getitem:
+            return value_of(nodes.first_operand(node))[node.args[1]]
+        assert isinstance(node.target, OpOverload)
+        lowering = find_lowering(node.target)
+        if lowering is None:
+            raise Unsupported("Fusile leaves this op to PyTorch's library")
+        args, kwargs = fx.map_arg((node.args, node.kwargs), value_of)
+        example = nodes.example(node)
+        examples = [example] if isinstance(example, torch.Tensor) else example
+        shapes = [None if e is None else self._symbols.shape(e.shape) for e in examples]
+        self._enter(node)
+        site = Site(
+            self._b,
+            node,
+            shapes,
+            self.device,
+            self.graph.options,
+            in_place=node in self.graph.in_place,
+            new_seed=self._new_seed,
+        )
+        lowered = lowering(site, *args, **kwargs)
+        if isinstance(lowered, Tensor):
+            return lowered.fit(example.dtype, site.shape)
+        return [
+            None if tensor is None or shape is None else tensor.fit(e.dtype, shape)
+            for tensor, e, shape in zip(lowered, examples, shapes, strict=True)
+        ]
+
+    def _call_library(self, node: fx.Node, reason: str) -> Any:
+        call = library.Call(node, self.device)
+        self.graph.options.allow_fallback(nodes.op_name(node), reason)
+        operands = [self._as_in_eager(operand).value for operand in call.tensors]
+        sizes = [self._value(size) for size in call.sizes]
+        types = [
+            library.result_type(e, self._symbols.shape(e.shape), self._strides(e))
+            for e in call.results
+        ]
+        self._enter(node)
+        values = self._b.call(len(self._callees), operands, sizes, types)
+        self._callees.append(call.function())
+        self.fallbacks[node] = reason
+        return call.unpack([Tensor(self._b, value) for value in values])
+
+    def _as_in_eager(self, node: fx.Node) -> Any:
+        """The node's value with the strides it was traced with, on which libraries may depend."""
+        if node not in self._laid_out:
+            if node in self.graph.views:
+                value = self._lower(node, self._as_in_eager)
+            else:
+                value = self._value(node)
+                if node in self.members and node not in self.graph.in_place:
+                    self._enter(node)
+                    value = value.apply(Builder.copy, self._strides(nodes.example(node)))
+            self._laid_out[node] = value
+        return self._laid_out[node]
+
+    def _strides(self, example: torch.Tensor) -> list[Any]:
+        return [self._symbols.size(stride) for stride in example.stride()]
+
+    def _new_seed(self) -> Tensor:
+        """Drawn from PyTorch's generator on each call, on the device, as CUDA graphs need."""
+        draw = functools.partial(torch.randint, 2**62, (), device=self.device)
+        example = torch.empty((), dtype=torch.int64, device="meta")
+        return Tensor(self._b, self._symbols.tensor_input(self._host.call(draw), example))
+
+    def _enter(self, node: fx.Node) -> None:
+        self._b.set_context(self.graph.numbers[node], nodes.op_name(node))

@@ -1,0 +1,87 @@
+"""Decides where each node of an ATen graph runs: in a region, or in the Python between regions."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import fx
+
+from fusile import _core
+from fusile._torch import nodes
+from fusile._torch.host import Host
+from fusile._torch.lowering import Unsupported
+from fusile._torch.options import Options
+from fusile._torch.region import Graph, Region
+
+aten = torch.ops.aten
+
+
+class Watcher(Protocol):
+    """Wraps each piece of work, so that `explain` sees it run."""
+
+    def region(self, region: Region, program: _core.Program) -> Callable[..., Any]: ...
+
+    def op(self, node: fx.Node, reason: str) -> Callable[..., Any]: ...
+
+
+def compile_graph(
+    module: fx.GraphModule, options: Options, inference: bool, watcher: Watcher | None
+) -> Callable[[list[Any]], Any]:
+    splitter = _Splitter(module, options, inference, watcher)
+    for node in module.graph.nodes:
+        splitter.place(node)
+    return splitter.host.finish()
+
+
+class _Splitter:
+    def __init__(
+        self, module: fx.GraphModule, options: Options, inference: bool, watcher: Watcher | None
+    ) -> None:
+        self.host = Host(module)
+        self._graph = Graph.of(module.graph, options, inference)
+        self._watcher = watcher
+        self._region: Region | None = None
+
+    def place(self, node: fx.Node) -> None:
+        if node.op in ("placeholder", "get_attr"):
+            self.host.run(node)
+        elif node.op == "output":
+            self._close_region()
+            self.host.run(node)
+        elif node in self._graph.views or nodes.is_arithmetic(node):
+            pass  # made on demand
+        elif node.target is aten._assert_tensor_metadata.default:
+            pass  # checked while tracing, and guarded since
+        elif node.target is operator.getitem and self._region and self._region.feeds(node):
+            self._region.add(node)
+        elif reason := nodes.why_outside_plan(node) or self._try_region(node):
+            self._run_in_python(node, reason)
+
+    def _try_region(self, node: fx.Node) -> str | None:
+        device = nodes.results(node)[0].device
+        if self._region and self._region.device != device:
+            self._close_region()
+        self._region = self._region or Region(self._graph, self.host, device)
+        try:
+            self._region.add(node)
+        except Unsupported as refusal:
+            return str(refusal)
+        return None
+
+    def _run_in_python(self, node: fx.Node, reason: str) -> None:
+        if nodes.is_bookkeeping(node):
+            if self._region and self._region.feeds(node):
+                self._close_region()
+            self.host.run(node)
+            return
+        self._graph.options.allow_fallback(nodes.op_name(node), reason)
+        self._close_region()
+        self.host.call(_core.count_fallbacks, 1)
+        self.host.run(node, self._watcher.op(node, reason) if self._watcher else None)
+
+    def _close_region(self) -> None:
+        region, self._region = self._region, None
+        if region and region.members:
+            program = region.finish()
+            region.call(self._watcher.region(region, program) if self._watcher else program)

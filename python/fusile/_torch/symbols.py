@@ -1,0 +1,118 @@
+"""PyTorch's symbolic integers as Sizes. Nothing here adds a guard to Dynamo's."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+
+import sympy
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._sympy import functions
+
+from fusile._core import Builder, Cond, Size
+from fusile._torch.host import Argument, Host
+from fusile._torch.tensor import CORE_DTYPES, SizeLike, Value
+
+_FOLDS: dict[type, Callable[[Size, Size], Size]] = {
+    sympy.Add: operator.add,
+    sympy.Mul: operator.mul,
+    sympy.Min: Size.min,
+    sympy.Max: Size.max,
+    sympy.Mod: operator.mod,
+    functions.Min: Size.min,
+    functions.Max: Size.max,
+    functions.FloorDiv: operator.floordiv,
+    functions.CleanDiv: operator.floordiv,
+    functions.Mod: operator.mod,
+    functions.PythonMod: operator.mod,
+}
+
+# PyTorch stands in for "no bound" with values near 2**63, which would overflow in proofs.
+_LARGEST_USEFUL_BOUND = 2**31
+
+
+class Symbols:
+    """Makes a region's arguments, and knows which Size each of PyTorch's symbols has there."""
+
+    def __init__(self, builder: Builder, host: Host) -> None:
+        self.arguments: list[Argument] = []
+        self._b = builder
+        self._host = host
+        self._known: dict[sympy.Expr, Size] = {}
+
+    def size(self, number: int | torch.SymInt) -> SizeLike:
+        if isinstance(number, int):
+            return number
+        size = self._convert(number.node.expr, number)
+        return size if size.constant is None else size.constant
+
+    def shape(self, extents: Iterable[int | torch.SymInt]) -> list[SizeLike]:
+        return [1 if _is_one(extent) else self.size(extent) for extent in extents]
+
+    def tensor_input(self, argument: Argument, example: torch.Tensor) -> Value:
+        """A symbol that has no Size yet takes that of the first extent that it is."""
+        new = {
+            dim: extent
+            for dim, extent in enumerate(example.shape)
+            if isinstance(extent, torch.SymInt)
+            and extent.node.expr.is_Symbol
+            and extent.node.expr not in self._known
+            and not _is_one(extent)
+        }
+        shape = [None if d in new else self.shape([e])[0] for d, e in enumerate(example.shape)]
+        value = self._b.input(CORE_DTYPES[example.dtype], shape)
+        self.arguments.append(argument)
+        for dim, extent in new.items():
+            self._bind(extent.node.expr, self._b.shape(value)[dim], extent)
+        return value
+
+    def integer_input(self, argument: Argument) -> Size:
+        self.arguments.append(argument)
+        return self._b.integer_input()
+
+    def real_input(self, argument: Argument) -> Value:
+        self.arguments.append(argument)
+        return self._b.real_input()
+
+    def _convert(self, expr: sympy.Expr, within: torch.SymInt) -> Size:
+        if expr.is_Integer:
+            return Size(int(expr))
+        if expr not in self._known:
+            if self._follows_from_parts(expr):
+                self._known[expr] = self._from_parts(expr, within)
+            else:
+                self._bind(expr, self.integer_input(self._host.evaluate(expr)), within)
+        return self._known[expr]
+
+    def _follows_from_parts(self, expr: sympy.Expr) -> bool:
+        if self._host.can_read(expr) and not all(map(self._host.can_read, expr.free_symbols)):
+            return False  # a backward graph may be told a product but not its factors
+        if expr.is_Pow:
+            return bool(expr.exp.is_Integer and expr.exp > 0 and expr.base.is_integer)
+        return type(expr) in _FOLDS and all(part.is_integer for part in expr.args)
+
+    def _from_parts(self, expr: sympy.Expr, within: torch.SymInt) -> Size:
+        parts = [expr.base] * int(expr.exp) if expr.is_Pow else expr.args
+        fold = operator.mul if expr.is_Pow else _FOLDS[type(expr)]
+        return functools.reduce(fold, [self._convert(part, within) for part in parts])
+
+    def _bind(self, expr: sympy.Expr, size: Size, within: torch.SymInt) -> None:
+        """What Dynamo's guards ensure becomes a requirement, and so a fact for the compiler."""
+        known = self._known.setdefault(expr, size)
+        if known != size:
+            self._b.require(
+                Cond.equal(size, known), "{} and {} were traced as equal.", [size, known]
+            )
+        elif bounds := within.node.shape_env.var_to_range.get(expr):
+            message = "{} is outside the range that was traced."
+            if abs(bounds.lower) < _LARGEST_USEFUL_BOUND:
+                self._b.require(Cond.at_most(int(bounds.lower), size), message, [size])
+            if abs(bounds.upper) < _LARGEST_USEFUL_BOUND:
+                self._b.require(Cond.at_most(size, int(bounds.upper)), message, [size])
+
+
+def _is_one(extent: int | torch.SymInt) -> bool:
+    """An extent such as `n // 2` broadcasts where a guard holds it at 1."""
+    if isinstance(extent, int):
+        return extent == 1
+    return extent.node.hint == 1 and statically_known_true(extent == 1)
