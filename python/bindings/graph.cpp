@@ -220,6 +220,7 @@ void bind_composites(nb::class_<Builder>& builder) {
 }  // namespace
 
 void bind_graph(nb::module_& module) {
+  module.attr("Value") = nb::int_(0).type();
   bind_tables(module);
   bind_sizes(module);
   nb::class_<Builder> builder(module, "Builder");

@@ -7,6 +7,7 @@
 #include "compiler/devices.h"
 #include "ir/builder.h"
 #include "runtime/cache.h"
+#include "runtime/sort.h"
 #include "runtime/stats.h"
 
 namespace fusile::python {
@@ -45,6 +46,11 @@ class Program {
       caller.run_detached([&] { report = program_.report(caller.arguments(), caller.place); });
     }
     return report;
+  }
+
+  bool is_ready(nb::handle arguments, nb::handle device) const {
+    const PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
+    return program_.is_ready(caller.arguments(), caller.place);
   }
 
   std::optional<Report> last_report() const { return program_.last_report(); }
@@ -110,6 +116,7 @@ void bind_process_state(nb::module_& module) {
 
 void bind_program(nb::module_& module) {
   const nb::class_<NativeCallee> native_callee(module, "NativeCallee");
+  module.attr("rank") = NativeCallee{runtime::rank};
   bind_reports(module);
 
   static const std::array<PyType_Slot, 2> slots{
@@ -120,6 +127,7 @@ void bind_program(nb::module_& module) {
       .def("__call__", &Program::call, "arguments"_a.none(), "device"_a = nb::none())
       .def("report", &Program::report, "arguments"_a.none(), "device"_a = nb::none(), nb::kw_only(),
            "measure"_a = false)
+      .def("is_ready", &Program::is_ready, "arguments"_a.none(), "device"_a = nb::none())
       .def("last_report", &Program::last_report);
 
   bind_process_state(module);

@@ -41,7 +41,7 @@ nb::list bits_of(std::span<const runtime::Tensor> tensors) {
 }
 
 runtime::Callee callee_of(nb::handle callee) {
-  if (nb::isinstance<runtime::Callee>(callee)) return nb::cast<runtime::Callee>(callee);
+  if (nb::isinstance<NativeCallee>(callee)) return nb::cast<NativeCallee>(callee).function;
   return [callee](auto operands, auto sizes, auto results, void*) {
     const nb::gil_scoped_acquire held;
     callee(bits_of(operands), std::vector(sizes.begin(), sizes.end()), bits_of(results));

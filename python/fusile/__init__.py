@@ -1,11 +1,53 @@
 """Fusile turns tensor programs into a few fused kernels, for the CPU or an NVIDIA GPU."""
 
-from fusile import _core
+from fusile import _core, pytorch_utils
 from fusile._core import Error
+from fusile._definition.cache import (
+    FusionCache,
+    LRUCache,
+    LruFusionCache,
+    disable_automatic_serialization,
+    enable_automatic_serialization,
+)
+from fusile._definition.datatype import DataType
+from fusile._definition.definition import FusionDefinition
+from fusile._definition.later import (
+    DeviceMesh,
+    MemoryType,
+    ParallelType,
+    SchedulerType,
+    execute_with_dtensors,
+    multidevice,
+)
+from fusile._definition.layout import compute_contiguity, compute_tensor_descriptor
+from fusile._definition.values import Scalar, Tensor, TensorView, Val, Vector
+from fusile._definition.version import version
 
 __all__ = [
+    "DataType",
+    "DeviceMesh",
     "Error",
+    "FusionCache",
+    "FusionDefinition",
+    "LRUCache",
+    "LruFusionCache",
+    "MemoryType",
+    "ParallelType",
+    "Scalar",
+    "SchedulerType",
+    "Tensor",
+    "TensorView",
+    "Val",
+    "Vector",
+    "compute_contiguity",
+    "compute_tensor_descriptor",
+    "disable_automatic_serialization",
+    "enable_automatic_serialization",
+    "execute_with_dtensors",
+    "multidevice",
+    "pytorch_utils",
     "stats",
+    "version",
 ]
 
 

@@ -352,6 +352,9 @@ def evaluate(
 class NativeCallee:
     """A library call written in C++: see `python/bindings/bindings.h`."""
 
+rank: NativeCallee
+"""Sorts host keys; see `src/runtime/sort.h`."""
+
 class Step:
     """A kernel of a plan, or a library call if `callee` is not None."""
 
@@ -406,6 +409,9 @@ class Program:
         self, arguments: Sequence[Any], device: str | None = None, *, measure: bool = False
     ) -> Report:
         """The plan for these arguments. Only with `measure` is it run, once, updates included."""
+
+    def is_ready(self, arguments: Sequence[Any], device: str | None = None) -> bool:
+        """Whether a call on these arguments would find its plan made and loaded."""
 
     def last_report(self) -> Report | None:
         """The plan that the latest call ran."""

@@ -141,6 +141,12 @@ Report Program::report(std::span<const Argument> arguments, std::optional<Place>
   return report_on(graph_, plans_->make(graph_, device, values)->prepared.plan(), values);
 }
 
+bool Program::is_ready(std::span<const Argument> arguments, std::optional<Place> place) const {
+  const Place checked = check(arguments, place);
+  std::vector<int64_t> values = symbol_values(graph_, arguments, checked);
+  return plans_->find(device_at(checked), values) != nullptr;
+}
+
 std::optional<Report> Program::last_report() const {
   const PlanTable::Entry* entry = plans_->latest;
   if (entry == nullptr) return std::nullopt;

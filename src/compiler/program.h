@@ -46,6 +46,9 @@ class Program {
   /// The plan for these arguments. Nothing is built or run.
   Report report(std::span<const runtime::Argument> arguments,
                 std::optional<runtime::Place> place = std::nullopt) const;
+  /// Whether a call on these arguments would find its plan made and loaded.
+  bool is_ready(std::span<const runtime::Argument> arguments,
+                std::optional<runtime::Place> place = std::nullopt) const;
   /// The plan that the latest call ran, with the bytes of the call that made it.
   std::optional<Report> last_report() const;
 

@@ -1,0 +1,86 @@
+"""PyTorch, NumPy and DLPack arrays, handled without importing PyTorch until it is needed."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the names of bfloat16 and float8)
+import numpy as np
+from numpy.typing import NDArray
+
+from fusile._core import Error
+
+_DLPACK_CPU = 1
+
+
+def loaded_torch() -> Any:
+    """PyTorch if the program has imported it, and None if not."""
+    return sys.modules.get("torch")
+
+
+def is_torch(value: object) -> bool:
+    torch = loaded_torch()
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_array(value: object) -> bool:
+    return hasattr(value, "__dlpack__")
+
+
+def any_on_gpu(values: Iterable[Any]) -> bool:
+    return any(
+        v.is_cuda if is_torch(v) else is_array(v) and v.__dlpack_device__()[0] != _DLPACK_CPU
+        for v in values
+    )
+
+
+def import_torch(purpose: str) -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise Error(
+            f"{purpose} needs PyTorch, which is not installed. Run `pip install torch`."
+        ) from None
+    return torch
+
+
+def known(array: Any) -> Any:
+    """A PyTorch or NumPy array as it is, and any other as a view in one of those."""
+    if is_torch(array) or isinstance(array, np.ndarray):
+        return array
+    if not is_array(array):
+        raise TypeError(f"Expected a PyTorch, NumPy or DLPack array, not {type(array).__name__}.")
+    library = import_torch("An array on a GPU") if any_on_gpu([array]) else np
+    return library.from_dlpack(array)
+
+
+def strides_of(array: Any) -> list[int]:
+    """In elements, of a PyTorch or NumPy array."""
+    return list(array.stride()) if is_torch(array) else [s // array.itemsize for s in array.strides]
+
+
+def copy_of(array: Any) -> Any:
+    """With its axes in the same order in memory."""
+    return array.detach().clone() if is_torch(array) else known(array).copy(order="K")
+
+
+# Neither library converts the other's bfloat16 or float8, so all elements cross as integers.
+
+
+def to_numpy(array: Any) -> NDArray[Any]:
+    array = known(array)
+    if not is_torch(array):
+        return np.asarray(array)
+    bits = getattr(loaded_torch(), f"int{8 * array.element_size()}")
+    host: NDArray[Any] = array.detach().cpu().resolve_neg().view(bits).numpy()
+    return host.view(str(array.dtype).removeprefix("torch."))
+
+
+def to_torch(array: Any) -> Any:
+    array = known(array)
+    if is_torch(array):
+        return array
+    torch = import_torch("This call")
+    if not array.flags.writeable or min(array.strides, default=0) < 0:
+        array = array.copy()
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))

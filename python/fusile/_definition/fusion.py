@@ -1,0 +1,132 @@
+"""A finished definition, ready to be called. Equal definitions share one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusile._core import Error, Program, Report
+from fusile._definition import arrays
+from fusile._definition.recording import Recording
+from fusile._definition.values import Tensor, Val, Vector
+
+
+class Call(NamedTuple):
+    """A call of `execute`, in the terms of `_core.Program`."""
+
+    program: Program
+    arguments: list[Any]
+    device: str | None
+    callees: list[Any]
+    in_torch: bool  # whether the outputs are PyTorch's though no argument is
+
+    def run(self) -> list[Any]:
+        return self.program(self.arguments, self.device)
+
+    def report(self) -> Report:
+        return self.program.report(self.arguments, self.device)
+
+
+def _new_seed(inputs: Sequence[Any]) -> int:
+    """From the global generator of the inputs' library, so that seeding that one repeats a run."""
+    torch = arrays.loaded_torch()
+    if torch is None or any(isinstance(value, np.ndarray) for value in inputs):
+        return int(np.random.randint(2**62, dtype=np.int64))
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+class Fusion:
+    """`fd.fusion`: the definition as a whole."""
+
+    def __init__(self, recording: Recording, id: int) -> None:
+        self._recording = recording
+        self._id = id
+        self._has_tensors = any(isinstance(value, Tensor) for value in recording.inputs)
+        self._depends_on_device = any(c.host is not c.gpu for c in recording.callees)
+        self._programs: dict[tuple[bool, bool], Program] = {}
+        self._latest = self._program(on_gpu=False, in_torch=False)
+
+        # Most definitions pass their inputs on untouched, with no Python in between.
+        has_vectors = any(isinstance(value, Vector) for value in recording.inputs)
+        needs_python = has_vectors or self._depends_on_device or recording.seed is not None
+        self._run: Callable[[Sequence[Any]], list[Any]] = self._latest
+        if needs_python or not self._has_tensors:
+            self._run = lambda inputs: self._prepare(inputs).run()
+
+    def _callees(self, on_gpu: bool) -> list[Any]:
+        return [callee.gpu if on_gpu else callee.host for callee in self._recording.callees]
+
+    def _program(self, on_gpu: bool, in_torch: bool) -> Program:
+        if (on_gpu, in_torch) not in self._programs:
+            program = Program(self._recording.builder, self._callees(on_gpu), torch=in_torch)
+            self._programs[on_gpu, in_torch] = program
+        return self._programs[on_gpu, in_torch]
+
+    def _prepare(self, inputs: Sequence[Any], device: object = None) -> Call:
+        recording, arguments = self._recording, self._flatten(inputs)
+        if recording.seed is not None:
+            arguments.insert(recording.seed_position, _new_seed(inputs))
+        place = None if device is None else f"cuda:{device}" if type(device) is int else str(device)
+
+        # With no tensor to say where to run, a PyTorch program gets what nvFuser would give it.
+        torch = None if self._has_tensors else arrays.loaded_torch()
+        if torch is not None and place is None and torch.cuda.is_available():
+            place = "cuda"
+        in_torch = torch is not None
+        on_gpu = self._depends_on_device and (
+            place != "cpu" if place else arrays.any_on_gpu(arguments)
+        )
+        self._latest = program = self._program(on_gpu, in_torch)
+        return Call(program, arguments, place, self._callees(on_gpu), in_torch)
+
+    def _flatten(self, inputs: Sequence[Any]) -> list[Any]:
+        """A vector may come as one list, or as so many numbers."""
+        if not isinstance(inputs, list | tuple):
+            raise TypeError(f"The inputs must be a list or a tuple, not {type(inputs).__name__}.")
+        declared = self._recording.inputs
+        if len(inputs) == len(declared):
+            for position, (given, value) in enumerate(zip(inputs, declared, strict=True)):
+                if not isinstance(value, Vector) or not isinstance(given, list | tuple):
+                    continue
+                if len(given) != len(value):
+                    raise Error(
+                        f"input {position} has {len(given)} entries, but was declared as a vector "
+                        f"of {len(value)}. Pass that many."
+                    )
+        flat = [
+            v for given in inputs for v in (given if isinstance(given, list | tuple) else [given])
+        ]
+        if len(flat) != (wanted := len(self._recording.arguments)):
+            raise Error(
+                f"the definition takes {wanted} inputs, counting each entry of a vector, but got "
+                f"{len(flat)}. Pass one for each that it declares, in the same order."
+            )
+        return flat
+
+    def _last_report(self) -> Report:
+        report = self._latest.last_report()
+        if report is None:
+            raise Error(
+                "the definition has no kernels yet: they depend on inputs. Execute it first."
+            )
+        return report
+
+    def inputs(self) -> list[Val]:
+        """The declared inputs, with vectors flattened."""
+        return self._recording.arguments
+
+    def outputs(self) -> list[Val]:
+        """What `execute` returns."""
+        return list(self._recording.outputs)
+
+    def print_math(self) -> str:
+        """The graph, one primitive to a line."""
+        return str(self._recording.builder)
+
+    def print_kernel(self) -> str:
+        """The source of the kernels that the latest call ran."""
+        return source_of(self._last_report())
+
+
+def source_of(report: Report) -> str:
+    return "\n".join(step.source for step in report.steps if step.callee is None)

@@ -1,0 +1,203 @@
+"""What all recorded calls share: checking their arguments, and turning them into graph nodes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from fusile._core import Builder, Cond, DType, Error, Op, Size, Value, axis
+from fusile._definition import datatype
+from fusile._definition.datatype import DataType
+from fusile._definition.recording import Recording, spell
+from fusile._definition.values import Extent, Extents, Number, Operand, Scalar, Tensor, Val
+
+
+def _unless_one(extent: Size) -> Size:
+    """0 where the extent is 1, and 1 elsewhere."""
+    return Size.min(Size.max(extent - 1, 1 - extent), 1)
+
+
+class Lowering:
+    _path = "fd.ops"  # where a script finds the methods of this class
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    @property
+    def _builder(self) -> Builder:
+        return self._recording.builder
+
+    def _error(self, message: str) -> Error:
+        return Error(f"{self._recording.context}: {message}")
+
+    def _wrong_type(self, argument: object, wanted: str) -> TypeError:
+        return TypeError(f"{self._recording.context}: expected {wanted}, not {spell(argument)}.")
+
+    # Arguments.
+
+    def _type(self, dtype: DataType) -> DType:
+        return datatype.to_core(dtype, self._recording.context)
+
+    def _val(self, operand: Operand) -> Val:
+        if isinstance(operand, Val):
+            return operand
+        if not isinstance(operand, Number):
+            raise self._wrong_type(operand, "a Tensor, a Scalar or a number")
+        return self._constant(operand, self._type(datatype.of_number(operand)))
+
+    def _single(self, operand: Operand) -> Val:
+        val = self._val(operand)
+        if val.ndim:
+            raise self._error(f"{val._name} has {val.ndim} axes, where one number is needed.")
+        return val
+
+    def _node(self, operand: Operand, dtype: DType | None = None) -> Value:
+        val = self._val(operand)
+        return val._node if dtype in (None, val._dtype) else self._builder.cast(val._node, dtype)
+
+    def _list(self, items: Sequence[object], wanted: str) -> None:
+        if not isinstance(items, list | tuple):
+            raise self._wrong_type(items, f"a list of {wanted}")
+
+    def _extent(self, extent: Extent) -> Size:
+        if isinstance(extent, int) and datatype.fits(extent, DType.I64):
+            return Size(extent)
+        if not isinstance(extent, Val):
+            raise self._wrong_type(extent, "a 64-bit integer or an integer Scalar")
+        if extent._size is None:
+            raise self._error(
+                f"{extent._name} cannot serve as a size. Sizes are integer Scalars made from "
+                "constants, scalar inputs and extents by + - * / // %, abs, minimum and maximum."
+            )
+        return extent._size
+
+    def _extents(self, extents: Extents) -> list[Size]:
+        self._list(extents, "integers and integer Scalars")
+        return [self._extent(extent) for extent in extents]
+
+    def _dim(self, dim: int, rank: int) -> int:
+        if not isinstance(dim, int):
+            raise self._wrong_type(dim, "an int for the axis")
+        if not -rank <= dim < rank:
+            remedy = f"Name one from {-rank} to {rank - 1}." if rank else "It has no axes."
+            raise self._error(f"axis {dim} is out of range for a tensor of rank {rank}. {remedy}")
+        return dim % rank
+
+    def _dims(self, dims: Sequence[int], rank: int) -> list[int]:
+        self._list(dims, "axes")
+        wrapped = [self._dim(dim, rank) for dim in dims]
+        if len(set(wrapped)) < len(wrapped):
+            raise self._error(f"the axes {dims} hold a repeat. Name each once.")
+        return wrapped
+
+    def _one_for_each_axis(self, name: str, entries: Sequence[object], rank: int) -> None:
+        self._list(entries, f"entries for {name}")
+        if len(entries) != rank:
+            raise self._error(
+                f"{name} has {len(entries)} entries, but the tensor has {rank} axes. "
+                "Give one for each axis."
+            )
+
+    def _memory_order(self, stride_order: Sequence[int], rank: int) -> list[int]:
+        """The axes slowest first, from each axis's place counted from the fastest."""
+        self._one_for_each_axis("stride_order", stride_order, rank)
+        places = self._dims(stride_order, rank)
+        return sorted(range(rank), key=places.__getitem__, reverse=True)
+
+    # Results.
+
+    def _tensor(self, node: Value, order: Sequence[int] = ()) -> Tensor:
+        return Tensor(self._recording, node, order)
+
+    def _constant(self, number: Number, dtype: DType) -> Scalar:
+        if isinstance(number, int) and not -(2**63) <= number < 2**64:
+            raise self._error(f"{number} does not fit 64 bits. Write it as a float.")
+        whole = datatype.is_integer(dtype) and number % 1 == 0
+        exact = whole and datatype.fits(int(number), dtype) and number < 2**63
+        size = Size(int(number)) if exact else None
+        return Scalar(self._recording, self._builder.constant(dtype, number), size, number)
+
+    def _sized(self, size: Size, dtype: DType = DType.I64) -> Scalar:
+        if size.constant is not None:
+            return self._constant(size.constant, dtype)
+        node = self._builder.cast(self._builder.index([], size), dtype)
+        return Scalar(self._recording, node, size)
+
+    def _like(self, node: Value, *operands: Operand) -> Val:
+        """An elementwise result: a Tensor if any operand is, laid out like the first that says."""
+        tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+        if not tensors:
+            return Scalar(self._recording, node)
+        rank = self._builder.rank(node)
+        return self._tensor(node, next((t._order for t in tensors if len(t._order) == rank), ()))
+
+    def _update(self, target: Val, value: Val) -> None:
+        """Leaves `value` in the input `target` when a call ends."""
+        recording = self._recording
+        if not isinstance(target, Tensor) or all(target is not i for i in recording.inputs):
+            raise self._error(f"only a tensor input can be written to, and {target._name} is none.")
+        if any(target is updated for updated in recording.updated):
+            raise self._error(f"{target._name} is written to already. Give an input one new value.")
+        self._builder.update(target._node, self._node(value, target._dtype))
+        recording.updated.append(target)
+
+    def _seed(self) -> Scalar:
+        """A number that is new in every call."""
+        recording = self._recording
+        if recording.seed is None:
+            recording.seed = self._builder.integer_input()
+            recording.seed_position = len(recording.arguments)
+        return self._sized(recording.seed)
+
+    def _new_stream(self) -> int:
+        """A number that no other random op of this definition has."""
+        self._recording.random_streams += 1
+        return self._recording.random_streams
+
+    # Elementwise ops.
+
+    def _common(self, *operands: Operand) -> DType:
+        return datatype.promote((v._dtype, v._standing) for v in map(self._val, operands))
+
+    def _map(self, op: Op, dtype: DType, *operands: Operand) -> Val:
+        """`op` on the operands, each first cast to `dtype`."""
+        return self._like(self._builder.map(op, self._nodes(dtype, *operands)), *operands)
+
+    def _nodes(self, dtype: DType, *operands: Operand) -> list[Value]:
+        return self._meet([self._node(operand, dtype) for operand in operands])
+
+    # The graph broadcasts only extents that are the constant 1. nvFuser also broadcasts some that
+    # turn out to be 1 in a call, such as that of `x[0:1]`. Those are called elastic here.
+
+    def _meet(self, nodes: list[Value]) -> list[Value]:
+        """Stretches elastic axes to the extents of the other operands."""
+        elastic = self._recording.elastic
+        if not elastic:
+            return nodes
+        shapes = [self._builder.shape(node) for node in nodes]
+        for dim in range(-max(map(len, shapes)), 0):
+            extents = [s[dim] for s in shapes if len(s) >= -dim and s[dim].constant != 1]
+            if len(set(extents)) < 2:
+                continue
+            if firm := [extent for extent in extents if extent not in elastic]:
+                target = firm[0]
+            else:
+                target = functools.reduce(lambda a, b: b + (a - b) * _unless_one(a), extents)
+                elastic.add(target)
+            nodes = [self._stretch(node, dim, target) for node in nodes]
+        return nodes
+
+    def _stretch(self, node: Value, dim: int, target: Size) -> Value:
+        """Gives axis `dim`, counted from the end, the extent `target` if it is elastic."""
+        shape = self._builder.shape(node)
+        if len(shape) < -dim or shape[dim] == target or shape[dim] not in self._recording.elastic:
+            return node
+        extent, shape[dim] = shape[dim], target
+        self._builder.require(
+            Cond.equal((extent - 1) * (extent - target), 0),
+            "cannot broadcast an extent of {} to {}. They must be equal, or the first 1.",
+            [extent, target],
+        )
+        index = [axis(i) for i in range(len(shape))]
+        index[dim] *= _unless_one(extent)
+        return self._builder.view(node, shape, index)

@@ -1,0 +1,170 @@
+"""What a definition has been told so far: as a graph to compile, and as source to print."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import math
+import numbers
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+
+from fusile import _core
+from fusile._definition import later
+from fusile._definition.datatype import DataType
+from fusile._definition.values import Val, Vector
+
+if TYPE_CHECKING:
+    from fusile._definition.lowering import Lowering
+    from fusile._definition.ops import Operators
+
+# Keywords that nvFuser's other dialect, or an older version, uses for the parameters on the right.
+_OTHER_KEYWORDS = {
+    "axis": ("dim", "dims"),
+    "axes": ("dims",),
+    "dim": ("dims",),
+    "arg1": ("arg",),
+    "input": ("arg",),
+    "log_sumexp": ("logsumexp",),
+}
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A library call, as it runs on host memory and on a GPU."""
+
+    host: Callable[..., Any] | _core.NativeCallee
+    gpu: Callable[..., Any]
+
+
+class Recording:
+    ops: Operators
+
+    def __init__(self) -> None:
+        self.builder = _core.Builder()
+        self.statements: list[str] = []
+        self.callees: list[Callee] = []
+        self.inputs: list[Val | Vector] = []
+        self.outputs: list[Val] = []
+        self.updated: list[Val] = []  # the inputs that are written
+        self.used: set[Val] = set()  # whatever some statement has taken as an argument
+        self.elastic: set[_core.Size] = set()  # extents that broadcast if they turn out to be 1
+
+        # Random ops share one hidden argument, and each takes a stream of its own from it.
+        self.seed: _core.Size | None = None
+        self.seed_position = 0
+        self.random_streams = 0
+
+        self.finished = False
+        self.context = ""  # the statement being recorded, which starts its errors
+        self._value_count = 0
+
+    @property
+    def arguments(self) -> list[Val]:
+        """The inputs, with vectors flattened."""
+        return [v for i in self.inputs for v in (i if isinstance(i, Vector) else [i])]
+
+    @property
+    def source(self) -> str:
+        return "\n".join(self.statements)
+
+    @contextlib.contextmanager
+    def statement(self, call: str) -> Iterator[None]:
+        if self.finished:
+            raise _core.Error(
+                f"{call}: the definition is complete. Record inside its `with` block."
+            )
+        self.context = textwrap.shorten(call, 120, placeholder=" ...)")
+        self.builder.set_context(len(self.statements), self.context)
+        try:
+            yield
+        finally:
+            self.context = ""
+
+    def plain(self, argument: Any, name: str) -> Any:
+        """Python's own types in place of NumPy's numbers, tuples and the like."""
+        if isinstance(argument, Val):
+            if argument._recording is not self:
+                raise _core.Error(
+                    f"{name}: {argument._name} belongs to another FusionDefinition. "
+                    "Give this one an input of its own."
+                )
+            self.used.add(argument)
+            return argument
+        if argument is None or isinstance(argument, DataType | bool):
+            return argument
+        if isinstance(argument, list | tuple | range):
+            return [self.plain(item, name) for item in argument]
+        if isinstance(argument, np.generic):
+            return self.plain(argument.item(), name)
+        if isinstance(argument, numbers.Real):
+            return int(argument) if isinstance(argument, numbers.Integral) else float(argument)
+        if isinstance(argument, complex):
+            later.refuse(name, later.COMPLEX)
+        kind = type(argument)
+        raise TypeError(
+            f"{name} cannot take a {kind.__module__}.{kind.__qualname__}. It takes this "
+            "definition's Tensors and Scalars, numbers, DataTypes and lists of those. Declare an "
+            "array with define_tensor or from_pytorch, and pass it to execute."
+        )
+
+    def number(self, results: Any) -> None:
+        if isinstance(results, list | tuple):
+            for result in results:
+                self.number(result)
+        elif isinstance(results, Val) and results.index < 0:
+            results.index = self._value_count
+            self._value_count += 1
+
+
+def spell(value: Any) -> str:
+    """Python source for an argument, or for the target of an assignment."""
+    if isinstance(value, Val):
+        return value._name
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spell, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    return str(value)
+
+
+_Self = TypeVar("_Self", bound="Lowering")
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+def recorded(
+    method: Callable[Concatenate[_Self, _Parameters], _Result],
+) -> Callable[Concatenate[_Self, _Parameters], _Result]:
+    """Makes each call of `method` a statement of the definition, unless another op made it."""
+    name = method.__name__.lstrip("_")
+    parameters = inspect.signature(method).parameters
+    renamed = {
+        other: own
+        for other, candidates in _OTHER_KEYWORDS.items()
+        for own in candidates
+        if own in parameters and other not in parameters
+    }
+
+    @functools.wraps(method)
+    def record(self: _Self, /, *args: Any, **kwargs: Any) -> _Result:
+        recording = self._recording
+        if recording.context:
+            return method(self, *args, **kwargs)
+        args = tuple(recording.plain(arg, name) for arg in args)
+        kwargs = {renamed.get(key, key): recording.plain(arg, name) for key, arg in kwargs.items()}
+        spelled = [*map(spell, args), *(f"{key}={spell(arg)}" for key, arg in kwargs.items())]
+        call = f"{name}({', '.join(spelled)})"
+        with recording.statement(call):
+            results = method(self, *args, **kwargs)
+        recording.number(results)
+        target = "" if results is None else f"{spell(results)} = "
+        recording.statements.append(f"{target}{self._path}.{call}")
+        return results
+
+    return record

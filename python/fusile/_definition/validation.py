@@ -1,0 +1,44 @@
+"""Compares a call's outputs with references that the user gives."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile._definition import arrays
+
+# A reference rounds too, and its math functions are a few units in the last place out, as ours are.
+_ULPS = {1: 1, 2: 2, 4: 64, 8: 4096}  # by the type's bytes
+# A sum of n terms near 1 strays by about sqrt(n) units of its accumulator, times this for safety.
+_ULPS_PER_TERM = 16
+
+
+def _longest_sum(inputs: Sequence[Any], output_size: int) -> int:
+    """An estimate of how many terms went into one element."""
+    shapes = [arrays.known(value).shape for value in inputs if arrays.is_array(value)]
+    return max((max(math.prod(s) // max(output_size, 1), *s, 1) for s in shapes), default=1)
+
+
+def compare(outputs: Sequence[Any], references: Sequence[Any], inputs: Sequence[Any]) -> None:
+    if len(outputs) != len(references):
+        raise AssertionError(f"there are {len(outputs)} outputs, but {len(references)} references")
+    for position, (output, reference) in enumerate(zip(outputs, references, strict=True)):
+        got = arrays.to_numpy(output)
+        want = arrays.to_numpy(reference) if arrays.is_array(reference) else np.asarray(reference)
+        name = f"output {position} differs from its reference"
+        if got.shape != want.shape:
+            raise AssertionError(f"{name}: its shape is {got.shape}, not {want.shape}")
+        if got.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want, err_msg=name)
+            continue
+        relative = _ULPS[got.itemsize] * float(np.spacing(np.ones((), got.dtype)))
+        accumulator = np.finfo(np.float64 if got.itemsize == 8 else np.float32)
+        drift = _ULPS_PER_TERM * float(accumulator.eps) * math.sqrt(_longest_sum(inputs, got.size))
+        np.testing.assert_allclose(
+            got.astype(np.float64),
+            want.astype(np.float64),
+            relative,
+            relative + drift,
+            err_msg=name,
+        )

@@ -1,0 +1,220 @@
+"""The handles that a definition's calls take and return."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from fusile._core import DType, Size, Value
+from fusile._definition.datatype import DataType, Standing, from_core
+
+if TYPE_CHECKING:
+    from fusile._definition.ops import Operators
+    from fusile._definition.recording import Recording
+
+Number: TypeAlias = bool | int | float
+
+
+class Val:
+    """A Tensor or a Scalar. Its operators record `fd.ops`: `/` is `div`, `%` is `mod`."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the reflected operator
+    _standing: Standing
+    _size: Size | None = None  # of an integer that is known when a call starts
+    _constant: Number | None = None
+
+    def __init__(self, recording: Recording, node: Value) -> None:
+        self._recording = recording
+        self._node = node
+        self._dtype: DType = recording.builder.dtype(node)
+        self.index = -1
+        """Its number in the definition, as `repr(fd)` shows it."""
+
+    @property
+    def _ops(self) -> Operators:
+        return self._recording.ops
+
+    @property
+    def _shape(self) -> list[Size]:
+        return self._recording.builder.shape(self._node)
+
+    @property
+    def _name(self) -> str:
+        return f"{type(self).__name__[0]}{self.index}"
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._recording.builder.rank(self._node)
+
+    def dtype(self) -> DataType:
+        """The type of its elements."""
+        return from_core(self._dtype)
+
+    def size(self, dim: int) -> Scalar:
+        """The extent of an axis."""
+        return self._ops.size(self, dim)
+
+    def shape(self) -> Vector:
+        """The extents of all axes."""
+        return self._ops.shape(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(index={self.index}, ndim={self.ndim}, dtype={self.dtype()})"
+
+    def __neg__(self) -> Val:
+        return self._ops.neg(self)
+
+    def __abs__(self) -> Val:
+        return self._ops.abs(self)
+
+    def __invert__(self) -> Val:
+        return self._ops.bitwise_not(self)
+
+    def __add__(self, other: Operand) -> Val:
+        return self._ops.add(self, other)
+
+    def __radd__(self, other: Number) -> Val:
+        return self._ops.add(other, self)
+
+    def __sub__(self, other: Operand) -> Val:
+        return self._ops.sub(self, other)
+
+    def __rsub__(self, other: Number) -> Val:
+        return self._ops.sub(other, self)
+
+    def __mul__(self, other: Operand) -> Val:
+        return self._ops.mul(self, other)
+
+    def __rmul__(self, other: Number) -> Val:
+        return self._ops.mul(other, self)
+
+    def __truediv__(self, other: Operand) -> Val:
+        return self._ops.div(self, other)
+
+    def __rtruediv__(self, other: Number) -> Val:
+        return self._ops.div(other, self)
+
+    def __floordiv__(self, other: Operand) -> Val:
+        return self._ops.floordiv(self, other)
+
+    def __rfloordiv__(self, other: Number) -> Val:
+        return self._ops.floordiv(other, self)
+
+    def __mod__(self, other: Operand) -> Val:
+        return self._ops.mod(self, other)
+
+    def __rmod__(self, other: Number) -> Val:
+        return self._ops.mod(other, self)
+
+    def __pow__(self, other: Operand) -> Val:
+        return self._ops.pow(self, other)
+
+    def __rpow__(self, other: Number) -> Val:
+        return self._ops.pow(other, self)
+
+    def __matmul__(self, other: Val) -> Tensor:
+        return self._ops.matmul(self, other)
+
+    def __and__(self, other: Operand) -> Val:
+        return self._ops.bitwise_and(self, other)
+
+    def __rand__(self, other: Number) -> Val:
+        return self._ops.bitwise_and(other, self)
+
+    def __or__(self, other: Operand) -> Val:
+        return self._ops.bitwise_or(self, other)
+
+    def __ror__(self, other: Number) -> Val:
+        return self._ops.bitwise_or(other, self)
+
+    def __xor__(self, other: Operand) -> Val:
+        return self._ops.bitwise_xor(self, other)
+
+    def __rxor__(self, other: Number) -> Val:
+        return self._ops.bitwise_xor(other, self)
+
+    def __lshift__(self, other: Operand) -> Val:
+        return self._ops.bitwise_left_shift(self, other)
+
+    def __rlshift__(self, other: Number) -> Val:
+        return self._ops.bitwise_left_shift(other, self)
+
+    def __rshift__(self, other: Operand) -> Val:
+        return self._ops.bitwise_right_shift(self, other)
+
+    def __rrshift__(self, other: Number) -> Val:
+        return self._ops.bitwise_right_shift(other, self)
+
+    def __lt__(self, other: Operand) -> Val:
+        return self._ops.lt(self, other)
+
+    def __le__(self, other: Operand) -> Val:
+        return self._ops.le(self, other)
+
+    def __gt__(self, other: Operand) -> Val:
+        return self._ops.gt(self, other)
+
+    def __ge__(self, other: Operand) -> Val:
+        return self._ops.ge(self, other)
+
+    def _compares_elements(self, other: object) -> bool:
+        """Only a Tensor and a scalar do. Otherwise `==` compares handles, as it does in nvFuser."""
+        if isinstance(self, Tensor):
+            return isinstance(other, Scalar | Number)
+        return isinstance(other, Tensor)
+
+    def __eq__(self, other: Any) -> Any:
+        return self._ops.eq(self, other) if self._compares_elements(other) else self is other
+
+    def __ne__(self, other: Any) -> Any:
+        return self._ops.ne(self, other) if self._compares_elements(other) else self is not other
+
+    __hash__ = object.__hash__
+
+
+class Tensor(Val):
+    """A tensor of a definition. It holds no data: `execute` supplies that."""
+
+    def __init__(self, recording: Recording, node: Value, order: Sequence[int] = ()) -> None:
+        super().__init__(recording, node)
+        self._standing = Standing.TENSOR if self.ndim else Standing.ZERO_D
+        self._order = list(order)  # its axes as an output, slowest first; empty for row-major
+        self._cast_from: Val | None = None
+
+
+class Scalar(Val):
+    """A number of a definition: a constant, an input, an extent, or arithmetic on those."""
+
+    _standing = Standing.SCALAR
+
+    def __init__(
+        self,
+        recording: Recording,
+        node: Value,
+        size: Size | None = None,
+        constant: Number | None = None,
+    ) -> None:
+        super().__init__(recording, node)
+        self._size = size
+        self._constant = constant
+
+
+class Vector(list[Scalar]):
+    """Integer Scalars, such as a shape. It is a list, with the older dialect's two members too."""
+
+    @property
+    def size(self) -> int:
+        """Its length."""
+        return len(self)
+
+    def at(self, index: int) -> Scalar:
+        """The same as `vector[index]`."""
+        return self[index]
+
+
+TensorView = Tensor  # its name in the newer dialect
+
+Operand: TypeAlias = Val | Number
+Extent: TypeAlias = Val | int
+Extents: TypeAlias = Sequence[Extent]
