@@ -1,0 +1,1 @@
+"""Fusile's benchmarks. `python -m benchmarks --help` lists them."""

@@ -1,0 +1,99 @@
+"""The command line of the benchmarks."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import torch
+
+from benchmarks import overhead, report, shapes, speed, startup
+from benchmarks.definitions import PROGRAMS
+from benchmarks.timing import TIMERS
+from benchmarks.workloads import WORKLOADS
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not positive")
+    return int(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description="Times Fusile. The default command is speed."
+    )
+    commands = parser.add_subparsers(required=True)
+
+    def command(
+        name: str, run: Callable[..., list[report.Row]], about: str, workloads: Iterable[str] = ()
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=about, description=about)
+        sub.set_defaults(run=run, chart=None)
+        sub.add_argument("--device", choices=list(TIMERS), default="cpu")
+        sub.add_argument(
+            "--threads", type=positive, help="confine every contender to so many cores"
+        )
+        sub.add_argument("--json", type=Path, help="write the results and the machine to this file")
+        if run is not startup.run:
+            sub.add_argument("--repeats", type=positive, default=15, help="samples per contender")
+        if names := list(workloads):
+            sub.add_argument(
+                "-w", "--workloads", nargs="+", choices=names, metavar="NAME", help=", ".join(names)
+            )
+            sub.add_argument("-n", type=positive, help="the row count, in place of the default")
+        return sub
+
+    main = command("speed", speed.run, "each workload against the peers", WORKLOADS)
+    main.add_argument("--chart", type=Path, help="draw the ratios in this .svg or .png file")
+    allocation = command(
+        "allocation", speed.run_allocation, "how much of the gain comes from allocation", WORKLOADS
+    )
+    for sub in (main, allocation):
+        sub.add_argument("--scale", type=float, default=1, help="multiplies each default row count")
+        sub.add_argument("--peers", nargs="*", choices=speed.PEERS, default=speed.PEERS)
+        sub.add_argument(
+            "--api",
+            choices=["compile", "definition"],
+            default="compile",
+            help="call Fusile through torch.compile or as a FusionDefinition",
+        )
+    command(
+        "shapes", shapes.run, "dynamic extents against fixed ones", shapes.ROPES + shapes.OTHERS
+    )
+    both = [name for name in WORKLOADS if name in PROGRAMS]
+    command("startup", startup.run, "first calls, with empty and warm caches", both)
+    command("overhead", overhead.run, "the cost of a call on a tiny tensor")
+    return parser
+
+
+def confine(threads: int) -> None:
+    """XLA sizes its pool by the cores that it may use, and new processes by the variable."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
+
+
+def main(words: list[str]) -> None:
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
+        words = ["speed", *words]
+    options = make_parser().parse_args(words)
+    if options.device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("--device cuda: PyTorch finds no GPU on this machine.")
+    if options.threads:
+        confine(options.threads)
+    if options.chart:
+        from benchmarks import chart  # now, so that a missing Matplotlib does not waste a run
+
+    with torch.no_grad():
+        rows = options.run(options)
+    print(report.table(rows))
+    if options.json:
+        report.write_json(options.json, rows, options.device)
+    if options.chart:
+        chart.draw(rows, options.chart)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
