@@ -203,8 +203,8 @@ FS_INLINE X magnitude_up_to(X x, i32 limit) {
     return x;
   }
 #endif
-  I magnitude = I(bits_of(x) & ~kSignBit);
-  return float_of(magnitude < limit ? magnitude : fill<I>(limit));
+  I magnitude = I(bits_of(x) & ~kSignBit), bound = fill<I>(limit);
+  return float_of(magnitude < bound ? magnitude : bound);
 }
 
 // x + power * factor. The product with a power of two is exact, so fusing changes nothing.

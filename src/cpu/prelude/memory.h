@@ -116,7 +116,7 @@ FS_INLINE V<T, N> load_masked(const T* p, V<bool, N> mask) {
 #if FS_AVX512
     asm("vmovdqu%c3 %1, %0%{%2%}%{z%}"
         : "=v"(x)
-        : "m"(span<X>(p)), "Yk"(mask.bits), "n"(8 * sizeof(T)));
+        : "m"(span<X>(p)), "Yk"(mask.operand()), "n"(8 * sizeof(T)));
 #elif FS_AVX2
     asm("vpmaskmovd %1, %2, %0"
         : "=x"(x)
@@ -137,7 +137,7 @@ FS_INLINE void store_masked(T* p, V<T, N> x, V<bool, N> mask) {
 #if FS_AVX512
     asm("vmovdqu%c3 %1, %0%{%2%}"
         : "+m"(span<V<T, N>>(p))
-        : "v"(pad(x)), "Yk"(mask.bits), "n"(8 * sizeof(T)));
+        : "v"(pad(x)), "Yk"(mask.operand()), "n"(8 * sizeof(T)));
 #elif FS_AVX2
     asm("vpmaskmovd %1, %2, %0"
         : "+m"(span<V<T, N>>(p))

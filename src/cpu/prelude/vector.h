@@ -119,6 +119,9 @@ struct Mask {
   static constexpr Bits kAll = Bits(~0ull >> (64 - N));
   Bits bits;
   FS_INLINE bool operator[](int i) const { return bits >> i & 1; }
+  // For assembly operands. An instruction on bytes reads at least 16 bits of the mask register,
+  // and a compiler may leave anything above a value of 8.
+  FS_INLINE If<(N < 16), u16, Bits> operand() const { return bits; }
 };
 #else
 // Lanes of all ones or all zeros, as wide as fits up to that of f32, the commonest operand.
