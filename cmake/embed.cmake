@@ -5,6 +5,9 @@
 # files can be both headers that tests include and parts of one header-free source.
 
 if(NOT CMAKE_SCRIPT_MODE_FILE)
+  # All the headers, for tools that read the sources without building them.
+  add_custom_target(fusile_embedded)
+
   function(fusile_embed target namespace name)
     set(folder ${PROJECT_BINARY_DIR}/generated)
     set(header ${folder}/embedded/${name}.h)
@@ -17,6 +20,9 @@ if(NOT CMAKE_SCRIPT_MODE_FILE)
       COMMENT "Embedding ${name}"
       VERBATIM)
     target_sources(${target} PRIVATE ${header})
+    add_custom_target(embed_${name} DEPENDS ${header})
+    add_dependencies(fusile_embedded embed_${name})
+    add_dependencies(${target} embed_${name})
     target_include_directories(${target} PRIVATE ${folder})
   endfunction()
   return()
