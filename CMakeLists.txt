@@ -27,8 +27,9 @@ target_link_libraries(fusile_core PRIVATE gomp pthread ${CMAKE_DL_LIBS})
 
 set(prelude src/cpu/prelude)
 fusile_embed(fusile_core fusile::cpu kPrelude ${prelude}/vector.h ${prelude}/memory.h
-             ${prelude}/convert.h ${prelude}/arithmetic.h ${prelude}/special.h)
-fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/math.h)
+             ${prelude}/compare.h ${prelude}/narrow.h ${prelude}/convert.h
+             ${prelude}/arithmetic.h ${prelude}/special.h)
+fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/tables.h ${prelude}/math.h)
 fusile_embed(fusile_core fusile::cpu kPreludeTranspose ${prelude}/transpose.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmulRoutine ${prelude}/matmul_pack.h

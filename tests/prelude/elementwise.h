@@ -25,12 +25,12 @@ struct Input : Array<T> {
 };
 
 // Reads each operand from the standard input. Writes how many lane counts there are, and then a
-// row of results for each.
-template <class Out, class... In>
+// row of results for each. kInner is the size of the widest element that f uses inside.
+template <int kInner, class Out, class... In>
 struct Application {
   template <class F>
   Application(F f, long size, const Input<In>&... in) {
-    constexpr int kWidest = 1 << (31 - __builtin_clz((sizeof(Out) | ... | sizeof(In))));
+    constexpr int kWidest = 1 << (31 - __builtin_clz((sizeof(Out) | ... | sizeof(In)) | kInner));
     constexpr int kMostRows = 7;
     Array<Out> out(kMostRows * size);
     int rows = 0;
@@ -45,9 +45,9 @@ struct Application {
 };
 
 // Braces read the operands in order, which the arguments of a call would not.
-template <class Out, class... In, class F>
+template <int kInner, class Out, class... In, class F>
 __attribute__((noinline)) void apply(F f, long size) {
-  Application<Out, In...>{f, size, Input<In>(size)...};
+  Application<kInner, Out, In...>{f, size, Input<In>(size)...};
 }
 
 // Python writes this. In the namespace, the prelude's names hide those of the C library.

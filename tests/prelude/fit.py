@@ -1,4 +1,4 @@
-"""Prints the polynomial coefficients of src/cpu/prelude/math.h, lowest degree first."""
+"""Prints the coefficients of src/cpu/prelude/math.h, lowest degree first, and its tables.h."""
 
 import math
 
@@ -19,7 +19,7 @@ def minimax(basis, target):
     return solution
 
 
-def fit(name, low, high, powers, function, scale):
+def fit(low, high, powers, function, scale):
     """Minimises |sum(c * x**power) - function(x)| / scale(x) over float32 coefficients.
 
     They are rounded one at a time, so that the later ones make up for the earlier.
@@ -31,7 +31,11 @@ def fit(name, low, high, powers, function, scale):
     for i in range(len(powers)):
         rounded.append(np.float32(minimax(basis[:, i:], rest)[0]))
         rest -= float(rounded[-1]) * basis[:, i]
-    print(f"{name}: error {np.abs(rest).max():.1e}:", ", ".join(f"{c!s}f" for c in rounded))
+    return rounded
+
+
+def show(name, values):
+    print(f"{name}:", ", ".join(f"{np.float32(value)!s}f" for value in values))
 
 
 def exp2m1(x):
@@ -40,14 +44,31 @@ def exp2m1(x):
 
 def main():
     half = LN2 / 2
-    fit("exp", -half, half, range(1, 6), np.expm1, np.exp)
-    fit("exp2", -0.5, 0.5, range(1, 6), exp2m1, np.exp2)
-    fit("expm1", -half, half, range(2, 7), lambda x: np.expm1(x) - x, np.expm1)
-    fit("log1p", -0.25, 0.5, range(2, 10), lambda x: np.log1p(x) - x, np.log1p)
-    fit("tanh", 0, half / 2, (3, 5), lambda x: np.tanh(x) - x, np.tanh)
-    fit("sin", 0, 1.6, (3, 5, 7, 9), lambda x: np.sin(x) - x, np.sin)
-    fit("erf, log2(erfc)", 0, 4, range(1, 9), lambda x: np.log2(erfc(x)), erf_sensitivity)
-    fit("erf, exp2m1", -0.5, 0.5, range(1, 7), exp2m1, exp2m1)
+    show("exp", fit(-half, half, range(1, 6), np.expm1, np.exp))
+    show("exp2", fit(-0.5, 0.5, range(1, 6), exp2m1, np.exp2))
+    show("expm1", fit(-half, half, range(2, 7), lambda x: np.expm1(x) - x, np.expm1))
+    show("log1p", fit(-0.25, 0.5, range(2, 10), lambda x: np.log1p(x) - x, np.log1p))
+    show("tanh", fit(0, half / 2, (3, 5), lambda x: np.tanh(x) - x, np.tanh))
+    show("sin", fit(0, 1.6, (3, 5, 7, 9), lambda x: np.sin(x) - x, np.sin))
+    show("erf, log2(erfc)", fit(0, 4, range(1, 9), lambda x: np.log2(erfc(x)), erf_sensitivity))
+    show("erf, exp2m1", fit(-0.5, 0.5, range(1, 7), exp2m1, exp2m1))
+
+    show("exp, by table", fit(-half / 32, half / 32, (1, 2), np.expm1, np.exp))
+    show("exp2, by table", fit(-1 / 64, 1 / 64, (1, 2), exp2m1, np.exp2))
+    show("kRootsOfTwo", np.exp2(np.arange(32) / 32))
+    for power, row in enumerate(zip(*map(erf_piece, range(32)), strict=True)):
+        show(f"kErfPieces[{power}]", row)
+
+
+def erf_piece(eighths):
+    """erf(eighths / 8 + r) as a polynomial in r. It is exact at zero and at infinity."""
+
+    def piece(r):
+        return erf(eighths / 8 + r)
+
+    if eighths == 0:
+        return [0, *fit(0, 1 / 16, range(1, 5), piece, piece)]
+    return [1, 0, 0, 0, 0] if eighths == 31 else fit(-1 / 16, 1 / 16, range(5), piece, piece)
 
 
 def erf_sensitivity(x):

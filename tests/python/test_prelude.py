@@ -18,7 +18,7 @@ DRIVERS = Path(__file__).parents[1] / "prelude"
 FLAGS = "-std=c++17 -O2 -ffp-contract=off -fno-math-errno -fwrapv -fno-strict-aliasing -Werror"
 # Each path's architecture, its flags, and the features that a processor needs to run it.
 PATHS = {
-    "avx512-bf16": ("x86_64", "-march=icelake-server -mavx512bf16", "avx512_bf16 avx512vbmi"),
+    "native": (platform.machine(), "-march=native", ""),
     "avx512": ("x86_64", "-march=skylake-avx512", "avx512bw avx512dq avx512vl"),
     "avx2": ("x86_64", "-march=haswell", "avx2 fma"),
     "portable-fma": ("x86_64", "-march=x86-64 -mfma", "fma"),
@@ -78,7 +78,7 @@ def require(program):
 
 def builds():
     portable = "arm" if platform.machine() == "aarch64" else "portable"
-    for compiler, path in [("g++", "avx512-bf16"), ("clang++", "avx2"), ("g++", portable)]:
+    for compiler, path in [("g++", "native"), ("clang++", "avx2"), ("g++", portable)]:
         yield pytest.param((compiler, path, False), id=f"{compiler}-{path}")
     for compiler, path in itertools.product(COMPILERS, PATHS):
         if path != "portable-fma":
@@ -106,7 +106,8 @@ class Case:
     def statement(self):
         parameters = ", ".join(f"auto {name}" for name in "abc"[: len(self.operands)])
         function = f"[]({parameters}) {{ return {self.expression}; }}"
-        return f"apply<{', '.join(self.types())}>({function}, {len(self.expected)});"
+        inner = 4 if "f32" in self.expression else 1
+        return f"apply<{inner}, {', '.join(self.types())}>({function}, {len(self.expected)});"
 
     def mismatch(self, output):
         """Takes this case's results from the driver's output, and describes the first wrong one."""
@@ -145,7 +146,8 @@ def check(build, cases):
 
 
 def is_common(case):
-    return "f32" in case.types() or set(case.types()) <= {"bool", "i64"}
+    types = set(case.types())
+    return "f32" in types or types <= {"bool", "i64", "bf16"}
 
 
 def awkward(name):
@@ -178,6 +180,9 @@ def rounding_boundaries(name):
     values = torch.cat([values, (2 * values[-1] - values[-2])[None]])
     points = torch.cat([values, (values[1:] + values[:-1]) / 2, awkward("f64")]).float()
     near = torch.cat([bits(points) + step for step in (-1, 0, 1)]).view(torch.float32)
+    # Rounding must turn none of these into infinity or zero.
+    nans = torch.tensor([0x7F800001, 0x7F808000, 0x7FBFFFFF, 0x7FFF8000, 0x7FFFFFFF]).int()
+    near = torch.cat([near, nans.view(torch.float32)])
     both = torch.cat([near, -near])
     return torch.cat([both, torch.zeros(-len(both) % 64)])
 
@@ -197,12 +202,26 @@ def cast_case(source, target):
     return Case(f"cast<{target}, {source}>(a)", [x], expected, defined)
 
 
+def shortcut_cases(name):
+    """Every value times others, which gives ties, overflow, subnormals and each kind of NaN."""
+    a = every_value(name)
+    b = bits(a)[torch.randperm(len(a), generator=torch.Generator().manual_seed(0))].view(a.dtype)
+    wide_a, wide_b = (f"cast<f32, {name}>({operand})" for operand in "ab")
+    product = (a.float() * b.float()).to(a.dtype)
+    return [
+        Case(f"round_result_to<{name}>({wide_a} * {wide_b})", [a, b], product.float()),
+        Case(f"narrow_result<{name}>({wide_a} * {wide_b})", [a, b], product),
+        Case(f"narrow_exact<{name}>({wide_a})", [a], a),
+    ]
+
+
 @functools.cache
 def conversion_cases():
     cases = [cast_case(*pair) for pair in itertools.permutations(TYPES, 2)]
     for name, dtype in NARROW.items():
         x = rounding_boundaries(name)
         cases.append(Case(f"round_to<{name}>(a)", [x], x.to(dtype).float()))
+        cases += shortcut_cases(name)
     for source, target in [("f32", "i32"), ("i64", "f64"), ("bf16", "i16"), ("u8", "f8e5m2")]:
         x = awkward(source)
         cases.append(Case(f"bitcast<{target}, {source}>(a)", [x], x.view(TYPES[target])))
@@ -362,7 +381,8 @@ def test_accuracy(build):
 
 
 @pytest.mark.slow
-def test_math_is_identical_wherever_there_is_fma(tmp_path):
-    pairs = itertools.product(COMPILERS, ["avx2", "portable-fma", "avx512"])
+@pytest.mark.parametrize("paths", [["avx512"], ["avx2", "portable-fma"]], ids="+".join)
+def test_math_does_not_depend_on_the_compiler(paths, tmp_path):
+    pairs = itertools.product(COMPILERS, paths)
     first, *others = (measure_accuracy(Build(*pair, False, tmp_path)) for pair in pairs)
     assert all(other == first for other in others)

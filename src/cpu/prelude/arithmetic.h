@@ -282,7 +282,7 @@ FS_INLINE X philox_rounds(X key, X c0, X c1) {
 #pragma GCC unroll 10
   for (int i = 0; i < 10; ++i) {
     X product;
-    if constexpr (FS_AVX2 && kLanes < X >> 1) {
+    if constexpr (FS_AVX2 && sizeof(X) > 8) {
 #if FS_AVX2
       asm("vpmuludq %2, %1, %0" : "=v"(product) : "v"(c0), "v"(fill<X>(kMultiplier)));
 #endif
@@ -322,7 +322,25 @@ FS_INLINE X philox(X key, X c0, X c1) {
   }
 FS_REDUCTION(reduce_add, add)
 FS_REDUCTION(reduce_mul, mul)
-FS_REDUCTION(reduce_min, min)
-FS_REDUCTION(reduce_max, max)
+FS_REDUCTION(reduce_min_of_numbers, pick<false>)
+FS_REDUCTION(reduce_max_of_numbers, pick<true>)
+
+// One test for NaN beside the reduction is quicker than one in each of its steps.
+template <class X>
+FS_INLINE Element<X> nan_if_any(X x, Element<X> otherwise) {
+  if constexpr (kIsFloat<Element<X>>) {
+    if (__builtin_expect(any(ne(x, x)), 0)) return __builtin_nanf("");
+  }
+  return otherwise;
+}
+
+template <class X>
+FS_INLINE Element<X> reduce_min(X x) {
+  return nan_if_any(x, reduce_min_of_numbers(x));
+}
+template <class X>
+FS_INLINE Element<X> reduce_max(X x) {
+  return nan_if_any(x, reduce_max_of_numbers(x));
+}
 
 }  // namespace fs

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arithmetic.h"
+#include "tables.h"
 
 namespace fs {
 
@@ -44,19 +45,19 @@ FS_INLINE X at_least(f32 limit, X x) {
   return pick<true>(fill<X>(limit), x);
 }
 
-// The integer n nearest to a * b, for |a * b| < 2^22. Adding 1.5 * 2^23 rounds the fraction away
-// and leaves n + kBias in the low bits.
-template <class X, int kBias>
+// The multiple n of 1 / kParts nearest to a * b, for |n * kParts| < 2^22. Adding a large number
+// rounds the rest away, and leaves n * kParts + kBias in the low bits.
+template <class X, int kBias, int kParts = 1>
 struct Nearest {
   template <class B>
-  FS_INLINE Nearest(X a, B b) {
-    constexpr f32 kShift = 0x1.8p23f + kBias;
-    X shifted = mad(a, b, kShift);
-    value = shifted - kShift;
-    biased = Like<u32, X>(shifted);
-  }
+  FS_INLINE Nearest(X a, B b) : Nearest(mad(a, b, kShift)) {}
+  static FS_INLINE Nearest to(X a) { return Nearest(a + kShift); }
   X value;
   Like<u32, X> biased;
+
+ private:
+  static constexpr f32 kShift = (0x1.8p23f + kBias) / kParts;
+  FS_INLINE explicit Nearest(X shifted) : value(shifted - kShift), biased(bits_of(shifted)) {}
 };
 
 // 2^n, for normal results.
@@ -67,12 +68,14 @@ FS_INLINE X power_of_two(Nearest<X, 127> n) {
 
 // x * 2^n where `keep` is set, rounded once even if subnormal, and zero elsewhere. Underflowing to
 // that zero instead would cost Intel cores 150 cycles, and masked softmax is full of such lanes.
-template <class X>
-FS_INLINE X scale(X x, Nearest<X, 2 * 127> n, Like<bool, X> keep) {
+// AVX-512 also takes a fractional n, and rounds it down.
+template <class X, int kBias, int kParts>
+FS_INLINE X scale(X x, Nearest<X, kBias, kParts> n, Like<bool, X> keep) {
 #if FS_AVX512
   asm("vscalefps %2, %1, %0%{%3%}%{z%}" : "=v"(x) : "v"(x), "v"(n.value), "Yk"(keep.bits));
   return x;
 #else
+  static_assert(kBias == 2 * 127 && kParts == 1);
   using U = Like<u32, X>;
   U both = n.biased & U(keep.bits), first = both >> 1;
   return X(U(x) & U(keep.bits)) * X(first << 23) * X((both - first) << 23);
@@ -87,9 +90,41 @@ FS_INLINE X minus_ln2_times(X x, X n) {
   return mad(n, -1.4286068e-6f, mad(n, -0x1.62e4p-1f, x));
 }
 
+constexpr f32 kLeastExp = -103.97208f, kLeastExp2 = -149.99998f;  // Below these, zero is nearest.
+
+#if FS_AVX512
+template <class U>
+FS_INLINE Like<f32, U> entry(const f32 (&table)[32], U index) {
+  return look_up(index, load<16>(table), load<16>(table + 16));
+}
+
+// 2^n (1 + r * slope). No clamp is needed above: the parabola is positive however large r is, and
+// scaling by an infinite power gives infinity even from NaN.
+template <class X>
+FS_INLINE X near_power(Nearest<X, 0, 32> n, X r, X slope, Like<bool, X> keep) {
+  X root = entry(kRootsOfTwo, n.biased);
+  return scale(mad(root * r, slope, root), n, keep);
+}
+
 template <class X>
 FS_INLINE X exp(X x) {
-  auto nonzero = compare<kNotLess>(x, fill<X>(-103.97208f));
+  Nearest<X, 0, 32> n(x, kLog2E);
+  X r = minus_ln2_times(x, n.value);
+  return near_power(n, r, horner(r, {1.0000147f, 0.50000197f}),
+                    compare<kNotLess>(x, fill<X>(kLeastExp)));
+}
+
+template <class X>
+FS_INLINE X exp2(X x) {
+  auto n = Nearest<X, 0, 32>::to(x);
+  X r = x - n.value;
+  return near_power(n, r, horner(r, {0.6931573f, 0.24022645f}),
+                    compare<kNotLess>(x, fill<X>(kLeastExp2)));
+}
+#else
+template <class X>
+FS_INLINE X exp(X x) {
+  auto nonzero = compare<kNotLess>(x, fill<X>(kLeastExp));
   x = at_most(89, x);
   Nearest<X, 254> n(x, kLog2E);
   X r = minus_ln2_times(x, n.value);
@@ -99,13 +134,14 @@ FS_INLINE X exp(X x) {
 
 template <class X>
 FS_INLINE X exp2(X x) {
-  auto nonzero = compare<kNotLess>(x, fill<X>(-149.99998f));
+  auto nonzero = compare<kNotLess>(x, fill<X>(kLeastExp2));
   x = at_most(128, x);
-  Nearest<X, 254> n(x, 1.0f);
+  auto n = Nearest<X, 254>::to(x);
   X r = x - n.value;
   X p = horner(r, {1, 0.693147f, 0.24022247f, 0.055507112f, 0.009671294f, 0.0013269407f});
   return scale(p, n, nonzero);
 }
+#endif
 
 // 2^n (expm1(r) + 1 - 2^-n).
 template <class X>
@@ -187,6 +223,18 @@ FS_INLINE X tanh(X x) {
   return mad(sum, t, -difference) / mad(-difference, t, sum);
 }
 
+#if FS_AVX512
+// A polynomial about the nearest eighth. From 3.8125 on, it is the constant 1.
+template <class X>
+FS_INLINE X erf(X x) {
+  X a = at_most(3.875f, abs(x));
+  auto centre = Nearest<X, 0, 8>::to(a);
+  X r = a - centre.value, sum = entry(kErfPieces[4], centre.biased);
+#pragma GCC unroll 4
+  for (int i = 3; i >= 0; --i) sum = mad(sum, r, entry(kErfPieces[i], centre.biased));
+  return copysign(sum, x);
+}
+#else
 // 1 - 2^y, where y = log2(erfc(|x|)) is nearly a parabola. One formula serves every x.
 template <class X>
 FS_INLINE X erf(X x) {
@@ -200,6 +248,7 @@ FS_INLINE X erf(X x) {
   X power = power_of_two(n);
   return copysign(mad(power * r, p, power - 1.0f), x);
 }
+#endif
 
 // x - n pi, to nearly full precision even where it cancels.
 template <class X>

@@ -98,12 +98,8 @@ FS_INLINE void store_each(T* p, i64 stride, V<T, N> x, V<bool, N> mask) {
 // Whether the compiler can see that every lane is set. Masked accesses then take the plain form.
 template <class M>
 FS_INLINE bool known_full(M mask) {
-  if constexpr (kLanes<M> == 1) {
-    return __builtin_constant_p(mask) && mask;
-  } else {
-    bool gaps = any(M{typename M::Bits(mask.bits ^ M::kAll)});
-    return __builtin_constant_p(gaps) && !gaps;
-  }
+  bool full = all(mask);
+  return __builtin_constant_p(full) && full;
 }
 
 template <int N, class T>
@@ -112,6 +108,7 @@ FS_INLINE V<T, N> load_masked(const T* p, V<bool, N> mask) {
   if constexpr (kSame<T, bool>) {
     return mask_from_bytes(load_masked<N>((const u8*)p, mask));
   } else if constexpr (kHasMaskedMove<T, N>) {
+    if (known_full(mask)) return load<N>(p);
     Register<X> x;
 #if FS_AVX512
     asm("vmovdqu%c3 %1, %0%{%2%}%{z%}"
@@ -124,6 +121,8 @@ FS_INLINE V<T, N> load_masked(const T* p, V<bool, N> mask) {
 #endif
     return piece<X>(x);
   } else {
+    if (all(mask)) return load<N>(p);
+    if (!any(mask)) return X{};
     return load_each<N>(
         p, [](int i) { return i; }, mask);
   }
@@ -134,6 +133,7 @@ FS_INLINE void store_masked(T* p, V<T, N> x, V<bool, N> mask) {
   if constexpr (kSame<T, bool>) {
     store_masked<N>((u8*)p, bytes_from_mask(x), mask);
   } else if constexpr (kHasMaskedMove<T, N>) {
+    if (known_full(mask)) return store<N>(p, x);
 #if FS_AVX512
     asm("vmovdqu%c3 %1, %0%{%2%}"
         : "+m"(span<V<T, N>>(p))
@@ -143,7 +143,9 @@ FS_INLINE void store_masked(T* p, V<T, N> x, V<bool, N> mask) {
         : "+m"(span<V<T, N>>(p))
         : "x"(pad(x)), "x"(pad(resize<Signed<sizeof(T)>>(mask.bits))));
 #endif
-  } else {
+  } else if (all(mask)) {
+    store<N>(p, x);
+  } else if (any(mask)) {
     store_each<N>(p, 1, x, mask);
   }
 }

@@ -248,6 +248,15 @@ FS_INLINE X shuffle(X a, X b, F source) {
   return shuffle_lanes(a, b, source, Indices<kLanes<X>>{});
 }
 
+#if FS_AVX512
+// For each 32-bit lane of `index`, the entry that its low five bits number in low followed by high.
+template <class U, class Table>
+FS_INLINE Like<Element<Table>, U> look_up(U index, Table low, Table high) {
+  asm("vpermi2ps %2, %1, %g0" : "+v"(index) : "v"(low), FS_SOURCE(high));
+  return Like<Element<Table>, U>(index);
+}
+#endif
+
 // x followed by zeros, as a whole register.
 template <class X>
 FS_INLINE Register<X> pad(X x) {
@@ -403,6 +412,15 @@ FS_INLINE bool any(M mask) {
   } else {
     auto words = V<u64, 2>(mask.bits);
     return (words[0] | words[1]) != 0;
+  }
+}
+
+template <class M>
+FS_INLINE bool all(M mask) {
+  if constexpr (kLanes<M> == 1) {
+    return mask;
+  } else {
+    return !any(M{typename M::Bits(mask.bits ^ M::kAll)});
   }
 }
 
