@@ -6,6 +6,11 @@ add_library(fusile_sim SHARED ${sim_sources})
 target_include_directories(fusile_sim PUBLIC include PRIVATE src)
 set_target_properties(fusile_sim PROPERTIES
   CXX_STANDARD 20 CXX_EXTENSIONS OFF CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+# Half of the build time would go to reading the same headers. The instructions, which are what
+# gets edited, still compile on their own.
+file(GLOB instructions src/instructions/*.cpp)
+set_source_files_properties(${instructions} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(fusile_sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Optimised in every build type, since most tests run on it. Integers wrap and floating-point
 # operations round one at a time, as the instructions that they implement do.
 target_compile_options(fusile_sim PRIVATE

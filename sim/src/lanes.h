@@ -33,6 +33,16 @@ struct Lanes {
   bool operator==(const Lanes&) const = default;
 };
 
+// The same for the hottest loops: with all lanes, it is one that the compiler can vectorise.
+template <class Visit>
+void for_each_lane(Mask lanes, Visit visit) {
+  if (lanes == kAllLanes) {
+    for (int lane = 0; lane < kWarpSize; ++lane) visit(lane);
+  } else {
+    for (const int lane : Lanes{lanes}) visit(lane);
+  }
+}
+
 constexpr uint64_t round_up(uint64_t value, uint64_t step) {
   return (value + step - 1) / step * step;
 }

@@ -142,6 +142,13 @@ def test_rounding_modes(dtype, prefix):
         assert list(values) == [rounded(function(*x), dtype, mode) for x in rows], expression
 
 
+def test_fma_rounds_once():
+    # The product is just under half a unit of c. Summed in float64, it would be a tie.
+    a, b, c = np.float32([[1 + 2**-23], [2**-24 - 2**-47], [1 + 2**-23]])
+    assert np.float32(np.float64(a) * b + c) != c
+    assert evaluate(["fmaf(a, b, c)"], np.float32, a, b, c)["fmaf(a, b, c)"] == c
+
+
 def test_special_values():
     specials = np.float32([0.0, -0.0, 1.5, -2.5, np.inf, -np.inf, np.nan, 3e9, 1e-40])
     a, b = (x.ravel() for x in np.meshgrid(specials, specials))

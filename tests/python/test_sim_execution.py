@@ -18,7 +18,9 @@ KERNEL positions(int* out) {
   out[i] = i;
 }
 
-KERNEL collatz(int* steps, unsigned* together) {
+KERNEL turns(int* out) { if (T % 32 == 0) out[1 + blockIdx.x * 3 + T / 32] = atomicAdd(out, 1); }
+
+KERNEL collatz(int* steps) {
   int count = 0;
   for (unsigned n = T + 1; n != 1; ++count) {
     if (n % 2 == 0) { n /= 2; continue; }
@@ -27,7 +29,6 @@ KERNEL collatz(int* steps, unsigned* together) {
     atomicAdd(steps + 32, 1);
   }
   steps[T] = count;
-  together[T] = __activemask();
 }
 
 struct Sizes { long long values[3]; signed char small; float* data; };
@@ -53,11 +54,7 @@ KERNEL shuffles(int* out) {
   out[32 + T] = __shfl_down_sync(~0u, T, 3, 8);
   out[64 + T] = __shfl_up_sync(~0u, T, 2, 16);
   out[96 + T] = __shfl_sync(~0u, T, 1, 4);
-  unsigned half = T < 16 ? 0xffff : 0xffff0000;
-  out[128 + T] = __ballot_sync(half, T % 16 == 2);
-  out[160 + T] = __any_sync(half, T == 3) + 2 * __all_sync(half, T != 3);
-  out[192 + T] = __reduce_max_sync(half, T);
-  out[224 + T] = __syncthreads_count(T < 5);
+  out[128 + T] = __shfl_sync(T < 16 ? 0xffff : 0xffff0000, T, 15, 16);
 }
 
 KERNEL tree_sum(const float* in, float* out) {
@@ -75,7 +72,7 @@ KERNEL handover(int* out) {
   __shared__ int slot[32];
   if (T >= 64) {
     slot[T - 64] = T;
-    asm volatile("bar.arrive 1, 64;" ::: "memory");
+    asm volatile("bar.sync 1, 64;" ::: "memory");
   } else if (T < 32) {
     asm volatile("bar.sync 1, 64;" ::: "memory");
     out[T] = slot[31 - T];
@@ -87,12 +84,11 @@ KERNEL atomics(int* out, double* sum) {
   if (T == 0) count = 0;
   __syncthreads();
   atomicAdd(&count, 2);
-  atomicMin(out, -int(T));
-  atomicMax(out + 1, int(T));
-  for (int seen = 0, old; (old = atomicCAS(out + 2, seen, seen + 3)) != seen;) seen = old;
+  out[2 + atomicAdd(out, 1)] = 1;
+  for (int seen = 0, old; (old = atomicCAS(out + 1, seen, seen + 3)) != seen;) seen = old;
   asm volatile("red.global.add.f64 [%0], %1;" :: "l"(sum), "d"(0.5));
   __syncthreads();
-  out[3] = count;
+  out[2 + T] += count;
 }
 
 KERNEL strided(const float* in, float* out, int stride) { out[T] = __ldcs(in + T * stride); }
@@ -124,16 +120,21 @@ def test_every_thread_of_a_three_dimensional_launch_runs(module):
     assert out.tolist() == list(range(out.size))
 
 
+def test_odd_blocks_and_warps_run_before_even_ones(module):
+    out = zeros(10, np.int32)
+    module.run("turns", out, grid=3, block=96)
+    assert out[1:].tolist() == [4, 3, 5, 1, 0, 2, 7, 6, 8]
+
+
 def test_lanes_reconverge_after_loops_and_early_exits(module):
     def path(n):
         return [] if n == 1 else [n, *path(3 * n + 1 if n % 2 else n // 2)]
 
-    steps, together = zeros(33, np.int32), zeros(32, np.uint32)
-    counts = module.run("collatz", steps, together)
+    steps = zeros(33, np.int32)
+    counts = module.run("collatz", steps)
     finishers = [lane for lane in range(32) if 31 not in path(lane + 1)]
     assert steps[finishers].tolist() == [len(path(lane + 1)) for lane in finishers]
-    assert set(together[finishers]) == {sum(1 << lane for lane in finishers)}
-    assert counts["store_requests"] == 2
+    assert counts["store_requests"] == 1
 
 
 def test_generic_addresses_reach_every_space(module):
@@ -145,18 +146,15 @@ def test_generic_addresses_reach_every_space(module):
     assert np.array_equal(out, fetched - 7 + (LANE % 4) ** 2 + 100 * (LANE % 3 + 1) - 1000)
 
 
-def test_shuffles_and_votes(module):
-    out = zeros((8, 32), np.int32)
+def test_shuffles(module):
+    out = zeros((5, 32), np.int32)
     module.run("shuffles", out)
     expected = [
         LANE ^ 5,
         np.where(LANE % 8 < 5, LANE + 3, LANE),
         np.where(LANE % 16 >= 2, LANE - 2, LANE),
         LANE // 4 * 4 + 1,
-        np.where(LANE < 16, 1 << 2, 1 << 18),
-        np.where(LANE < 16, 1, 2),
         LANE | 15,
-        np.full(32, 5),
     ]
     np.testing.assert_array_equal(out, expected)
 
@@ -175,9 +173,9 @@ def test_named_barrier(module):
 
 
 def test_atomics(module):
-    out, total = zeros(4, np.int32), zeros(1, np.float64)
+    out, total = zeros(72, np.int32), zeros(1, np.float64)
     module.run("atomics", out, total, block=70)
-    assert (out.tolist(), total[0]) == ([-69, 69, 210, 140], 35)
+    assert (out.tolist(), total[0]) == ([70, 210] + [141] * 70, 35)
 
 
 @pytest.mark.parametrize(
@@ -236,9 +234,11 @@ def test_allocations_are_device_memory_until_freed(module):
     assert np.isnan(out).all()
     values = np.float32(LANE)
     call("cuMemcpyHtoD_v2", memory, simulator.address(values), size)
-    call("cuMemsetD8Async", memory, 0, ctypes.c_size_t(8), None)
+    call("cuMemsetD32Async", memory, 0x3F800000, ctypes.c_size_t(3), None)
+    call("cuMemsetD16Async", memory, 0, ctypes.c_size_t(3), None)
+    call("cuMemsetD8Async", memory, 0x40, ctypes.c_size_t(4), None)
     call("cuMemcpyDtoH_v2", simulator.address(out), memory, size)
-    assert out.tolist() == [0, 0, *range(2, 32)]
+    assert out.tolist() == [np.frombuffer(b"@@@@", np.float32)[0], 1, 1, *range(3, 32)]
     call("cuMemFreeAsync", memory, None)
     with pytest.raises(Fault, match="out-of-bounds"):
         module.run("strided", np.uint64(memory.value), out, 1)

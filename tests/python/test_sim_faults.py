@@ -34,12 +34,12 @@ CASE(unwritten) {
 CASE(read_after_write) {
   tile[T] = T;
   if (!BAD) __syncthreads();
-  data[T] = tile[T == 37 ? 3 : T];
+  data[T] = tile[T == 3 ? 37 : T];
 }
 CASE(write_after_read) {
   tile[T] = T;
   __syncthreads();
-  data[T] = tile[T == 37 ? 3 : T];
+  data[T] = tile[T == 3 ? 37 : T];
   if (!BAD) __syncthreads();
   ((volatile int*)tile)[T] = 0;
 }
@@ -52,9 +52,9 @@ CASE(within_a_warp) {
 CASE(read_during_atomics) {
   tile[T] = 0;
   __syncthreads();
-  if (T >= 32) atomicAdd(tile, 1);
+  if (T < 32) atomicAdd(tile, 1);
   if (!BAD) __syncthreads();
-  if (T == 3) data[0] = tile[0];
+  if (T == 37) data[0] = tile[0];
 }
 CASE(wrong_barrier) {
   if (BAD && T >= 32) asm volatile("bar.sync 1, 64;"); else asm volatile("bar.sync 2, 64;");
@@ -87,11 +87,11 @@ def module():
         ("local_past_end", 37, "out-of-bounds .* local bytes at offset 16"),
         ("misaligned", 37, "misaligned access to 16 bytes"),
         ("unwritten", 37, "read of unwritten shared memory at offset 148"),
-        ("read_after_write", 37, "shared-memory race .* read after the write by thread 3 "),
-        ("write_after_read", 3, "shared-memory race .* write after the read by thread 37 "),
-        ("write_after_write", 37, "shared-memory race .* write after the write by thread 3 "),
+        ("read_after_write", 3, "shared-memory race .* read after the write by thread 37 "),
+        ("write_after_read", 37, "shared-memory race .* write after the read by thread 3 "),
+        ("write_after_write", 3, "shared-memory race .* write after the write by thread 37 "),
         ("within_a_warp", 37, "shared-memory race .* read after the write by thread 38 "),
-        ("read_during_atomics", 3, "shared-memory race .* read after the atomic update"),
+        ("read_during_atomics", 37, "shared-memory race .* read after the atomic update"),
         ("wrong_barrier", 0, "deadlock.*warp 0.*barrier.*warp 1.*barrier"),
         ("split_warp", 0, "deadlock.*warp 1, lanes 0x20,.*other lanes"),
         ("outside_mask", 37, "lane 5 is not in the member mask"),

@@ -127,15 +127,15 @@ FAULTS = {
     "too_few_bytes": (128, "shared-memory race.* read after the write by a TMA load"),
     "misaligned_tile": (31, "misaligned TMA copy"),
     "no_proxy_fence": (128, "missing fence.proxy.async"),
-    "no_store_wait": (128, "shared-memory race.* write after the read by a TMA store"),
+    "no_store_wait": (160, "shared-memory race.* write after the read by a TMA store"),
     "too_many_registers": (31, "deadlock.*other warps to give up registers"),
     "no_full_wait": (128, "shared-memory race.* read after the write by a TMA load"),
     "wrong_parity": (128, "shared-memory race.* read after the write by a TMA load"),
-    "no_wgmma_fence": (224, "missing wgmma.fence"),
+    "no_wgmma_fence": (192, "missing wgmma.fence"),
     "early_release": (31, "shared-memory race.* write after the read by a wgmma"),
-    "all_arrive": (128, "arrival in phase 1 of an mbarrier before any thread has seen"),
-    "no_wgmma_wait": (128, "use of a register that a wgmma in flight owns"),
-    "no_barrier_after_init": (224, "shared-memory race.* after the mbarrier.init by thread 0"),
+    "all_arrive": (161, "arrival in phase 1 of an mbarrier before any thread has seen"),
+    "no_wgmma_wait": (160, "use of a register that a wgmma in flight owns"),
+    "no_barrier_after_init": (192, "shared-memory race.* after the mbarrier.init by thread 0"),
 }
 
 

@@ -19,56 +19,18 @@ Handler decode_stop(Decoder& decoder) {
   return kHandler;
 }
 
-// The operands from `first` to `last` are the barrier and perhaps its thread count.
-Barriers::Arrival arrival_at(const Warp& warp, const Instruction& instruction, size_t first,
-                             size_t last) {
-  Barriers::Arrival arrival;
-  arrival.id = warp.uniform(instruction[first]);
-  if (last > first) arrival.threads = warp.uniform(instruction[last]);
-  return arrival;
-}
-
+// The operands are the barrier and perhaps its thread count.
 void barrier_sync(Warp& warp, const Instruction& instruction) {
   warp.meet("other warps to reach a barrier", [&] {
-    warp.block().barriers.arrive(warp,
-                                 arrival_at(warp, instruction, 0, instruction.operands.size() - 1));
+    std::optional<uint32_t> threads;
+    if (instruction.operands.size() > 1) threads = warp.uniform(instruction[1]);
+    warp.block().barriers.arrive(warp, warp.uniform(instruction[0]), threads);
   });
-}
-
-void barrier_arrive(Warp& warp, const Instruction& instruction) {
-  if (!warp.gather(warp.live())) return;
-  Barriers::Arrival arrival = arrival_at(warp, instruction, 0, 1);
-  arrival.waits = false;
-  warp.block().barriers.arrive(warp, arrival);
-}
-
-enum Reduction : uint8_t { kCount, kAll, kAny };
-
-void barrier_reduce(Warp& warp, const Instruction& instruction) {
-  Barriers& barriers = warp.block().barriers;
-  const bool has_met = warp.meet("other warps to reach a barrier", [&] {
-    Barriers::Arrival arrival = arrival_at(warp, instruction, 1, instruction.operands.size() - 2);
-    arrival.votes = warp.predicate(instruction.operands.back());
-    barriers.arrive(warp, arrival);
-  });
-  if (!has_met) return;
-  const auto [votes, voters] = barriers.tally(warp);
-  if (instruction.variant == kCount) {
-    Row counts;
-    counts.fill(votes);
-    return warp.write(instruction[0], counts);
-  }
-  const bool holds = instruction.variant == kAll ? votes == voters : votes > 0;
-  warp.set_predicate(instruction[0], holds ? kAllLanes : 0);
 }
 
 Handler decode_barrier(Decoder& decoder) {
   decoder.ignore({"cta", "aligned"});
-  if (decoder.take("sync")) return barrier_sync;
-  if (decoder.take("arrive")) return barrier_arrive;
-  decoder.instruction.variant = decoder.take_one_of({"popc", "and", "or"});
-  const bool is_reduction = decoder.take("red") && decoder.take_type();
-  return is_reduction && decoder.instruction.variant >= 0 ? barrier_reduce : nullptr;
+  return barrier_sync;
 }
 
 void do_nothing(Warp& /*warp*/, const Instruction& /*instruction*/) {}
@@ -93,8 +55,8 @@ void add_control_opcodes(OpcodeTable& table) {
   table.add("ret", 0, decode_stop<exit_lanes>);
   table.add("exit", 0, decode_stop<exit_lanes>);
   table.add("trap", 0, decode_stop<trap>);
-  table.add("bar", OpcodeTable::kAnyCount, decode_barrier);
-  table.add("barrier", OpcodeTable::kAnyCount, decode_barrier);
+  table.add("bar.sync", OpcodeTable::kAnyCount, decode_barrier);
+  table.add("barrier.sync", OpcodeTable::kAnyCount, decode_barrier);
   table.add("membar", 0, decode_memory_fence);
   table.add("fence", 0, decode_memory_fence);
   table.add("fence.proxy.async", 0, decode_proxy_fence);

@@ -60,12 +60,12 @@ void add_row(OpcodeTable& table, std::string_view name, F /*f*/) {
 // One NaN gives the other operand, and -0 is less than +0.
 template <class T>
 T minimum(T a, T b) {
-  return b != b || a < b || (a == b && std::signbit(a)) ? a : b;
+  return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? a : b;
 }
 
 template <class T>
 T maximum(T a, T b) {
-  return b != b || a > b || (a == b && std::signbit(b)) ? a : b;
+  return std::isnan(b) || a > b || (a == b && std::signbit(b)) ? a : b;
 }
 
 Handler decode_copysign(Decoder& decoder) {
@@ -94,9 +94,9 @@ void add_float_opcodes(OpcodeTable& table) {
   add_row<2>(table, "min", [](auto a, auto b) { return minimum(a, b); });
   add_row<2>(table, "max", [](auto a, auto b) { return maximum(a, b); });
   add_row<2>(table, "min.NaN",
-             [](auto a, auto b) { return a != a || b != b ? a + b : minimum(a, b); });
+             [](auto a, auto b) { return std::isunordered(a, b) ? a + b : minimum(a, b); });
   add_row<2>(table, "max.NaN",
-             [](auto a, auto b) { return a != a || b != b ? a + b : maximum(a, b); });
+             [](auto a, auto b) { return std::isunordered(a, b) ? a + b : maximum(a, b); });
   add_row<1>(table, "rcp", [](auto a) { return 1 / a; });
   add_row<1>(table, "sqrt", [](auto a) { return std::sqrt(a); });
   add_row<1>(table, "rsqrt", []<class T>(T a) { return static_cast<T>(1 / std::sqrt(double{a})); });

@@ -48,7 +48,7 @@ void arrive(Warp& warp, const Instruction& instruction) {
     if (kExpectsBytes) barrier.expect_bytes(amount);
     Clock published;
     warp.block().ordering.release(warp.index(), lane_bit(lane), published);
-    barrier.arrive(kExpectsBytes ? 1 : static_cast<int>(amount), published);
+    barrier.arrive(warp.thread(lane), kExpectsBytes ? 1 : static_cast<int>(amount), published);
   }
 }
 

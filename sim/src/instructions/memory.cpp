@@ -1,4 +1,4 @@
-// Loads and stores, of vectors and of 8x8 matrices.
+// Loads and stores of vectors, and stores of 8x8 matrices.
 #include "instructions/memory.h"
 
 #include <cstring>
@@ -30,7 +30,8 @@ void load(Warp& warp, const Instruction& instruction) {
                                    {Use::kRead, count * int{sizeof(T)}, warp.active()});
   for (int i = 0; i < count; ++i) {
     Row& destination = warp.modify(instruction[i]);
-    for (const int lane : Lanes{warp.active()}) destination[lane] = element<T>(pointers[lane], i);
+    for_each_lane(warp.active(),
+                  [&](int lane) { destination[lane] = element<T>(pointers[lane], i); });
   }
 }
 
@@ -55,7 +56,8 @@ void store(Warp& warp, const Instruction& instruction) {
                                    {Use::kWrite, count * int{sizeof(T)}, warp.active()});
   for (int i = 0; i < count; ++i) {
     const Row& source = warp.read(instruction[1 + i]);
-    for (const int lane : Lanes{warp.active()}) set_element<T>(pointers[lane], i, source[lane]);
+    for_each_lane(warp.active(),
+                  [&](int lane) { set_element<T>(pointers[lane], i, source[lane]); });
   }
 }
 
@@ -99,42 +101,28 @@ Handler decode_st(Decoder& decoder) {
   return decode_transfer(decoder, 1, []<class T>(T) -> Handler { return store<T>; });
 }
 
-// Lane 8m + r gives the address of row r of matrix m. Lane t holds elements 2(t % 4) and the next
-// of row t / 4 of each matrix, or of that column if `variant` says it is transposed.
-template <Use kUse>
-void transfer_matrices(Warp& warp, const Instruction& instruction) {
+constexpr int kRowBytes = 16;
+
+// Lane 8m + r gives the address of row r of matrix m. Lane t holds word t % 4 of row t / 4 of each.
+void store_matrices(Warp& warp, const Instruction& instruction) {
   constexpr int kRows = 8;
   if (!warp.gather(kAllLanes)) return;
-  const bool is_load = kUse == Use::kRead;
-  const Pointers rows = locate(warp, instruction, instruction[is_load ? instruction.count : 0],
-                               {kUse, 16, lanes_below(kRows * instruction.count)});
+  const Pointers rows = locate(warp, instruction, instruction[0],
+                               {Use::kWrite, kRowBytes, lanes_below(kRows * instruction.count)});
   for (int matrix = 0; matrix < instruction.count; ++matrix) {
-    Row pairs = is_load ? Row{} : warp.read(instruction[1 + matrix]);
-    for (int i = 0; i < kRows * kRows; ++i) {
-      int row = i / kRows;
-      int column = i % kRows;
-      if (instruction.variant != 0) std::swap(row, column);
-      std::byte* pointer = rows[kRows * matrix + row];
-      const int shift = i % 2 * 16;
-      if (is_load) {
-        pairs[i / 2] |= element<uint16_t>(pointer, column) << shift;
-      } else {
-        set_element<uint16_t>(pointer, column, pairs[i / 2] >> shift);
-      }
+    const Row& words = warp.read(instruction[1 + matrix]);
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      set_element<uint32_t>(rows[kRows * matrix + lane / 4], lane % 4, words[lane]);
     }
-    if (is_load) warp.write(instruction[matrix], pairs);
   }
 }
 
-template <Use kUse>
-Handler decode_matrices(Decoder& decoder) {
-  Instruction& instruction = decoder.instruction;
+Handler decode_stmatrix(Decoder& decoder) {
   const int log_count = decoder.take_one_of({"x1", "x2", "x4"});
   if (log_count < 0) return nullptr;
-  instruction.count = 1 << log_count;
-  instruction.variant = decoder.take("trans") ? 1 : 0;
-  take_address_space(decoder, 16);
-  return transfer_matrices<kUse>;
+  decoder.instruction.count = 1 << log_count;
+  take_address_space(decoder, kRowBytes);
+  return store_matrices;
 }
 
 }  // namespace
@@ -154,8 +142,7 @@ void ignore_memory_order(Decoder& decoder) {
 void add_memory_opcodes(OpcodeTable& table) {
   table.add("ld", OpcodeTable::kAnyCount, decode_ld);
   table.add("st", OpcodeTable::kAnyCount, decode_st);
-  table.add("ldmatrix.sync.aligned.m8n8.b16", 2, decode_matrices<Use::kRead>);
-  table.add("stmatrix.sync.aligned.m8n8.b16", 2, decode_matrices<Use::kWrite>);
+  table.add("stmatrix.sync.aligned.m8n8.b16", 2, decode_stmatrix);
 }
 
 }  // namespace fusile::sim

@@ -42,7 +42,7 @@ TensorCopy describe_copy(Warp& warp, const Instruction& instruction, int lane, i
 }
 
 // [tile], [map, {coordinates}], [mbarrier]
-void load(Warp& warp, const Instruction& instruction) {
+void load_box(Warp& warp, const Instruction& instruction) {
   for (const int lane : Lanes{warp.active()}) {
     warp.block().tensor_copies.start_load(
         describe_copy(warp, instruction, lane, 1, 0),
@@ -51,7 +51,7 @@ void load(Warp& warp, const Instruction& instruction) {
 }
 
 // [map, {coordinates}], [tile]
-void store(Warp& warp, const Instruction& instruction) {
+void store_box(Warp& warp, const Instruction& instruction) {
   for (const int lane : Lanes{warp.active()}) {
     warp.block().tensor_copies.start_store(
         describe_copy(warp, instruction, lane, 0, 1 + instruction.count));
@@ -67,21 +67,21 @@ Handler decode_copy(Decoder& decoder) {
   const Space from = decoder.take_space();
   if (to == Space::kShared && from == Space::kGlobal) {
     const bool is_whole = decoder.width_of(1) == 1 + instruction.count;
-    return is_whole && decoder.take("mbarrier::complete_tx::bytes") ? load : nullptr;
+    return is_whole && decoder.take("mbarrier::complete_tx::bytes") ? load_box : nullptr;
   }
   const bool is_store = to == Space::kGlobal && from == Space::kShared;
   const bool is_whole = decoder.width_of(0) == 1 + instruction.count;
-  return is_store && is_whole && decoder.take("bulk_group") ? store : nullptr;
+  return is_store && is_whole && decoder.take("bulk_group") ? store_box : nullptr;
 }
 
-void commit(Warp& warp, const Instruction& /*instruction*/) {
+void commit_stores(Warp& warp, const Instruction& /*instruction*/) {
   for (const int lane : Lanes{warp.active()}) {
     warp.block().tensor_copies.commit_stores(warp.thread(lane));
   }
 }
 
 template <bool kReadsOnly>
-void wait(Warp& warp, const Instruction& instruction) {
+void await_stores(Warp& warp, const Instruction& instruction) {
   const uint32_t groups_left = warp.uniform(instruction[0]);
   for (const int lane : Lanes{warp.active()}) {
     warp.block().tensor_copies.await_stores(warp.thread(lane), groups_left, kReadsOnly);
@@ -92,9 +92,9 @@ void wait(Warp& warp, const Instruction& instruction) {
 
 void add_tma_opcodes(OpcodeTable& table) {
   table.add("cp.async.bulk.tensor", OpcodeTable::kAnyCount, decode_copy);
-  table.add("cp.async.bulk.commit_group", 0, always<commit>);
-  table.add("cp.async.bulk.wait_group", 1, always<wait<false>>);
-  table.add("cp.async.bulk.wait_group.read", 1, always<wait<true>>);
+  table.add("cp.async.bulk.commit_group", 0, always<commit_stores>);
+  table.add("cp.async.bulk.wait_group", 1, always<await_stores<false>>);
+  table.add("cp.async.bulk.wait_group.read", 1, always<await_stores<true>>);
 }
 
 }  // namespace fusile::sim

@@ -1,6 +1,4 @@
 // Instructions in which a warp's lanes cooperate. The last operand of each is its member mask.
-#include <algorithm>
-
 #include "instructions/lanewise.h"
 #include "instructions/opcodes.h"
 #include "machine/block.h"
@@ -79,53 +77,6 @@ Handler decode_shuffle(Decoder& decoder) {
   return decoder.instruction.variant >= 0 ? shuffle : nullptr;
 }
 
-void ballot(Warp& warp, const Instruction& instruction) {
-  if (!gather_members(warp, instruction, warp.live())) return;
-  const Mask votes = warp.predicate(instruction[1]) & warp.active();
-  Row result;
-  for (int lane = 0; lane < kWarpSize; ++lane) {
-    result[lane] = votes & members_of(warp, instruction, lane);
-  }
-  warp.write(instruction[0], result);
-}
-
-template <bool kNeedsAll>
-void vote(Warp& warp, const Instruction& instruction) {
-  if (!gather_members(warp, instruction, warp.live())) return;
-  const Mask votes = warp.predicate(instruction[1]);
-  Mask result = 0;
-  for_each_team(warp, instruction, [&](Mask team) {
-    if (kNeedsAll ? (votes & team) == team : (votes & team) != 0) result |= team;
-  });
-  warp.set_predicate(instruction[0], result);
-}
-
-enum Reduction : uint8_t { kAdd, kMin, kMax };
-
-template <class T>
-void reduce(Warp& warp, const Instruction& instruction) {
-  if (!gather_members(warp, instruction, warp.live())) return;
-  const Row& values = warp.read(instruction[1]);
-  Row result{};
-  for_each_team(warp, instruction, [&](Mask team) {
-    T total = from_bits<T>(values[first_lane(team)]);
-    for (const int lane : Lanes{team & (team - 1)}) {
-      const T value = from_bits<T>(values[lane]);
-      if (instruction.variant == kAdd) total += value;
-      if (instruction.variant == kMin) total = std::min(total, value);
-      if (instruction.variant == kMax) total = std::max(total, value);
-    }
-    for (const int lane : Lanes{team}) result[lane] = to_bits(total);
-  });
-  warp.write(instruction[0], result);
-}
-
-Handler decode_reduce(Decoder& decoder) {
-  decoder.instruction.variant = decoder.take_one_of({"add", "min", "max"});
-  if (decoder.instruction.variant < 0) return nullptr;
-  return by_integer_type(decoder.take_type(), []<class T>(T) -> Handler { return reduce<T>; });
-}
-
 void synchronize(Warp& warp, const Instruction& instruction) {
   if (!gather_members(warp, instruction, warp.live()) || warp.block().shared.empty()) return;
   Ordering& ordering = warp.block().ordering;
@@ -150,23 +101,12 @@ void elect(Warp& warp, const Instruction& instruction) {
   warp.set_predicate(instruction[1], elected);
 }
 
-void active_mask(Warp& warp, const Instruction& instruction) {
-  Row masks;
-  masks.fill(warp.active());
-  warp.write(instruction[0], masks);
-}
-
 }  // namespace
 
 void add_warp_opcodes(OpcodeTable& table) {
   table.add("shfl.sync.b32", 5, decode_shuffle);
-  table.add("vote.sync.ballot.b32", 3, always<ballot>);
-  table.add("vote.sync.all.pred", 3, always<vote<true>>);
-  table.add("vote.sync.any.pred", 3, always<vote<false>>);
-  table.add("redux.sync", 3, decode_reduce);
   table.add("bar.warp.sync", 1, always<synchronize>);
   table.add("elect.sync", 2, always<elect>);
-  table.add("activemask.b32", 1, always<active_mask>);
 }
 
 }  // namespace fusile::sim

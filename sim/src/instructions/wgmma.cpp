@@ -1,4 +1,4 @@
-// Warpgroup matrix products of float16 or bfloat16 into float32, and setmaxnreg.
+// Warpgroup products of float16 or bfloat16 tiles in shared memory, into float32, and setmaxnreg.
 #include <cstring>
 
 #include "instructions/lanewise.h"
@@ -24,8 +24,11 @@ class Layout {
       : start_(field(descriptor, 0)),
         leading_(field(descriptor, 16)),
         stride_(field(descriptor, 32)),
-        span_(descriptor >> 62 == 0 ? kChunkBytes : 256 >> (descriptor >> 62)),
+        span_(256 >> (descriptor >> 62)),
         is_mn_major_(is_mn_major) {
+    if (descriptor >> 62 == 0) {
+      fail(Status::kIllegalInstruction, "an operand that is not swizzled is not simulated");
+    }
     if ((descriptor >> 49 & 7) != 0) {
       fail(Status::kIllegalInstruction,
            "a descriptor's base offset is not simulated; align the tile to its swizzle pattern");
@@ -42,10 +45,6 @@ class Layout {
   }
 
   uint32_t offset(uint32_t i, uint32_t k) const {
-    if (span_ == kChunkBytes) {
-      const uint32_t in_core_matrix = is_mn_major_ ? k % 8 * 8 + i % 8 : i % 8 * 8 + k % 8;
-      return i / 8 * stride_ + k / 8 * leading_ + 2 * in_core_matrix;
-    }
     if (!is_mn_major_) return i / 8 * stride_ + i % 8 * span_ + 2 * k;
     const uint32_t across = span_ / 2;
     return i / across * leading_ + 2 * (i % across) + k / 8 * stride_ + k % 8 * span_;
@@ -58,8 +57,9 @@ class Layout {
   bool is_mn_major_;
 };
 
-// The operands are {d}, A, B, scale-d, scale-a, scale-b, trans-a, trans-b. `count` is the length of
-// {d}, and `variant` that of A, which is a descriptor or four registers and then has no trans-a.
+// The operands that follow the `count` accumulators.
+enum Input : uint8_t { kA, kB, kKeeps, kScaleA, kScaleB, kTransposesA, kTransposesB, kInputs };
+
 class Product {
  public:
   Product(std::span<Warp> warps, const Instruction& instruction)
@@ -67,41 +67,35 @@ class Product {
         block_(warps[0].block()),
         instruction_(instruction),
         values_(narrow_values(instruction.source_type.kind)),
-        a_(instruction.count),
-        b_(a_ + instruction.variant),
         columns_(2 * instruction.count) {}
 
   void compute() {
     issue();
-    const bool is_a_in_registers = instruction_.variant > 1;
     Panel a;
     Panel b;
-    read_shared(layout(b_, instruction_.operands.size() - 1), 0, columns_, warps_, b);
+    const Layout layout_of_a = layout(kA, kTransposesA);
+    read_shared(layout(kB, kTransposesB), 0, columns_, warps_, b);
     for (int i = 0; i < kWarpsPerGroup; ++i) {
-      if (is_a_in_registers) {
-        read_registers(warps_[i], a);
-      } else {
-        read_shared(layout(a_, b_ + 4), i * kWarpRows, kWarpRows, warps_.subspan(i, 1), a);
-      }
+      read_shared(layout_of_a, i * kWarpRows, kWarpRows, warps_.subspan(i, 1), a);
       accumulate(warps_[i], a, b);
     }
     ++block_.counters.wgmmas;
   }
 
  private:
+  const Operand& input(Input which) const { return instruction_[instruction_.count + which]; }
+
   void issue() {
-    const size_t owned = instruction_.variant > 1 ? b_ : a_;
-    for (Warp& warp : warps_) {
-      stamp_.time = warp.wgmma_registers.issue(std::span(instruction_.operands).first(owned));
-    }
+    const auto accumulators = std::span(instruction_.operands).first(instruction_.count);
+    for (Warp& warp : warps_) stamp_.time = warp.wgmma_registers.issue(accumulators);
     stamp_.agent = block_.warpgroups.tensor_cores(warps_[0]);
     stamp_.line = instruction_.line;
   }
 
-  Layout layout(size_t operand, size_t transposed) const {
-    const uint64_t descriptor = warps_[0].read(instruction_[operand])[0];
+  Layout layout(Input operand, Input transposed) const {
+    const uint64_t descriptor = warps_[0].read(input(operand))[0];
     for (const Warp& warp : warps_) {
-      const Row& descriptors = warp.read(instruction_[operand]);
+      const Row& descriptors = warp.read(input(operand));
       for (int lane = 0; lane < kWarpSize; ++lane) {
         if (descriptors[lane] == descriptor) continue;
         fail_in(warp.thread(lane), Status::kIllegalInstruction,
@@ -109,7 +103,7 @@ class Product {
                 Hex{descriptors[lane]});
       }
     }
-    return {descriptor, warps_[0].uniform(instruction_[transposed]) != 0};
+    return {descriptor, warps_[0].uniform(input(transposed)) != 0};
   }
 
   // Every one of `readers` must know that the bytes have been written.
@@ -135,16 +129,6 @@ class Product {
   static int row_of(int lane, int index) { return lane / 4 + 8 * (index / 2 % 2); }
   static int column_of(int lane, int index) { return 8 * (index / 4) + 2 * (lane % 4) + index % 2; }
 
-  void read_registers(const Warp& warp, Panel& panel) const {
-    for (int index = 0; index < 8; ++index) {
-      const Row& pairs = warp.read(instruction_[a_ + index / 2]);
-      for (int lane = 0; lane < kWarpSize; ++lane) {
-        panel[column_of(lane, index)][row_of(lane, index)] =
-            values_[pairs[lane] >> index % 2 * 16 & 0xffff];
-      }
-    }
-  }
-
   void accumulate(Warp& warp, const Panel& a, const Panel& b) const {
     std::array<std::array<float, kMaxColumns>, kWarpRows> sums;
     for (int row = 0; row < kWarpRows; ++row) {
@@ -156,9 +140,9 @@ class Product {
         std::memcpy(&sums[row][first], sum.data(), sizeof(sum));
       }
     }
-    const Mask keeps = warp.predicate(instruction_[b_ + 1]);
-    const auto sign = static_cast<float>(static_cast<int32_t>(warp.uniform(instruction_[b_ + 2]) *
-                                                              warp.uniform(instruction_[b_ + 3])));
+    const Mask keeps = warp.predicate(input(kKeeps));
+    const auto sign = static_cast<float>(
+        static_cast<int32_t>(warp.uniform(input(kScaleA)) * warp.uniform(input(kScaleB))));
     for (int index = 0; index < instruction_.count; ++index) {
       Row& d = warp.modify(instruction_[index]);
       for (int lane = 0; lane < kWarpSize; ++lane) {
@@ -172,8 +156,6 @@ class Product {
   Block& block_;
   const Instruction& instruction_;
   std::span<const float> values_;
-  size_t a_;  // The positions of A and B among the operands.
-  size_t b_;
   int columns_;
   Stamp stamp_;
 };
@@ -191,11 +173,9 @@ Handler decode_multiply(Decoder& decoder) {
   Instruction& instruction = decoder.instruction;
   const int columns = 2 * decoder.width_of(0);
   instruction.count = columns / 2;
-  instruction.variant = decoder.width_of(1);
   const bool has_shape =
       decoder.take(text("m64n", columns, "k16")) && columns % kChunk == 0 && columns <= kMaxColumns;
-  const bool has_operands = (instruction.variant == 1 && decoder.operand_count() == 8) ||
-                            (instruction.variant == 4 && decoder.operand_count() == 7);
+  const bool has_operands = std::ssize(instruction.operands) == instruction.count + kInputs;
   const Type input = instruction.source_type = decoder.take_type();
   const bool has_types = input.is_narrow_float() && input.bytes() == 2 && input.count == 1 &&
                          decoder.take_type() == input;
@@ -234,7 +214,7 @@ void set_register_count(Warp& warp, const Instruction& instruction) {
 }  // namespace
 
 void add_wgmma_opcodes(OpcodeTable& table) {
-  table.add("wgmma.mma_async.sync.aligned.f32", OpcodeTable::kAnyCount, decode_multiply);
+  table.add("wgmma.mma_async.sync.aligned.f32", 1 + kInputs, decode_multiply);
   table.add("wgmma.fence.sync.aligned", 0, always<fence>);
   table.add("wgmma.commit_group.sync.aligned", 0, always<commit>);
   table.add("wgmma.wait_group.sync.aligned", 1, always<wait>);

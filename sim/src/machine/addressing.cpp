@@ -62,6 +62,9 @@ class Locator {
   }
 
   void check_alignment(const Row& addresses, Mask lanes) const {
+    uint64_t all_bits = 0;
+    for (const uint64_t address : addresses) all_bits |= address;
+    if ((all_bits & (width_ - 1)) == 0) return;
     for (const int lane : Lanes{lanes}) {
       if ((addresses[lane] & (width_ - 1)) == 0) continue;
       fail_in(warp_.thread(lane), Status::kMisalignedAddress, "misaligned access to ", width_,
@@ -77,9 +80,7 @@ class Locator {
         block_.global.check(addresses[lane], width_, warp_.thread(lane));
       }
     }
-    for (int lane = 0; lane < kWarpSize; ++lane) {
-      if (has_lane(lanes, lane)) pointers_[lane] = host_pointer(addresses[lane]);
-    }
+    for_each_lane(lanes, [&](int lane) { pointers_[lane] = host_pointer(addresses[lane]); });
     return traffic;
   }
 

@@ -25,6 +25,12 @@ class DefaultFloatEnvironment {
   std::fenv_t saved_{};
 };
 
+// Odd numbers come before even ones. A kernel that counts on a neighbouring block or warp having
+// run, or not having run, then gives a wrong result whichever neighbour it is.
+uint64_t whose_turn(uint64_t turn, uint64_t count) {
+  return turn < count / 2 ? 2 * turn + 1 : 2 * (turn - count / 2);
+}
+
 // On one line, and without the middle of a long list of registers.
 std::string quote(std::string_view source) {
   constexpr size_t kKept = 80;
@@ -71,7 +77,9 @@ void Block::run(Dim3 block_position) {
   start();
   while (std::ranges::any_of(warps, &Warp::live)) {
     bool progressed = false;
-    for (Warp& warp : warps) progressed |= warp.run();
+    for (size_t turn = 0; turn < warps.size(); ++turn) {
+      progressed |= warps[whose_turn(turn, warps.size())].run();
+    }
     if (!progressed && !tensor_copies.finish_an_awaited_load()) report_deadlock();
   }
   tensor_copies.finish_block();
@@ -115,10 +123,9 @@ void run_grid(Launch& launch, GlobalMemory& memory, FusileSimCounters& counters)
   const DefaultFloatEnvironment environment;
   Block block(launch, memory, counters);
   ++counters.launches;
-  for (uint32_t z = 0; z < launch.grid.z; ++z) {
-    for (uint32_t y = 0; y < launch.grid.y; ++y) {
-      for (uint32_t x = 0; x < launch.grid.x; ++x) block.run({x, y, z});
-    }
+  const uint64_t blocks = launch.grid.volume();
+  for (uint64_t turn = 0; turn < blocks; ++turn) {
+    block.run(launch.grid.position_of(whose_turn(turn, blocks)));
   }
 }
 

@@ -24,7 +24,10 @@ struct Dim3 {
   uint32_t z = 1;
 
   uint64_t volume() const { return uint64_t{x} * y * z; }
-  Dim3 position_of(uint32_t index) const { return {index % x, index / x % y, index / x / y}; }
+  Dim3 position_of(uint64_t index) const {
+    return {static_cast<uint32_t>(index % x), static_cast<uint32_t>(index / x % y),
+            static_cast<uint32_t>(index / x / y)};
+  }
 };
 
 void append(std::string& out, Dim3 dim);

@@ -18,15 +18,15 @@ Mbarrier::Mbarrier(Agent agent, Agent initializer, Time initialized_at, int arri
       expected_arrivals_(arrivals),
       pending_arrivals_(arrivals) {}
 
-void Mbarrier::arrive(int count, const Clock& published) {
+void Mbarrier::arrive(int thread, int count, const Clock& published) {
   if (!previous_phase_seen_) {
-    fail(Status::kLaunchFailed, "arrival in phase ", phase_,
-         " of an mbarrier before any thread has seen the previous phase complete; it expects ",
-         expected_arrivals_, " arrivals a phase");
+    fail_in(thread, Status::kLaunchFailed, "arrival in phase ", phase_,
+            " of an mbarrier before any thread has seen the previous phase complete; it expects ",
+            expected_arrivals_, " arrivals a phase");
   }
   if (count < 1 || count > pending_arrivals_) {
-    fail(Status::kLaunchFailed, count, " arrivals on an mbarrier that has ", pending_arrivals_,
-         " pending");
+    fail_in(thread, Status::kLaunchFailed, count, " arrivals on an mbarrier that has ",
+            pending_arrivals_, " pending");
   }
   pending_arrivals_ -= count;
   gathering_.join(published);

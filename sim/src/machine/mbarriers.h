@@ -16,8 +16,8 @@ class Mbarrier {
  public:
   Mbarrier(Agent agent, Agent initializer, Time initialized_at, int arrivals);
 
-  // `published` is what the arriving threads release.
-  void arrive(int count, const Clock& published);
+  // `published` is what the arriving thread releases.
+  void arrive(int thread, int count, const Clock& published);
   void expect_bytes(int64_t bytes);
   void deliver_bytes(int64_t bytes, Time time);
 

@@ -49,6 +49,13 @@ class Ordering {
   Time block_start() const { return block_start_; }
   Time tick() { return now_++; }
 
+  // After a barrier of the whole block, every thread knows all that any thread has done so far.
+  // Asking this first spares most accesses a look at the clocks.
+  void settle() { settled_before_ = now_; }
+  bool is_settled(Agent agent, Time time) const {
+    return time < settled_before_ && is_thread(agent);
+  }
+
   Agent new_agent(std::string name);
   bool is_thread(Agent agent) const { return agent < views_.size() * kWarpSize; }
   std::string name_of(Agent agent) const;
@@ -87,6 +94,7 @@ class Ordering {
   SharedClock blank_ = std::make_shared<Clock>();
   Time now_ = 1;
   Time block_start_ = 1;
+  Time settled_before_ = 1;
   uint64_t serials_ = 0;
 };
 

@@ -49,10 +49,13 @@ void SharedMemory::check(const SharedAccess& access, const Cell& cell, uint32_t 
     fail_in(first_thread(access.warp, access.lanes), Status::kLaunchFailed, name_of(use),
             " of unwritten shared memory at offset ", address - kSharedBase);
   }
-  check_after(access, cell.write, address);
+  const auto may_race = [&](const Stamp& earlier) {
+    return access.is_async || !ordering_.is_settled(earlier.agent, earlier.time);
+  };
+  if (may_race(cell.write)) check_after(access, cell.write, address);
   if (use == Use::kRead && !cell.has_atomics) return;
   for (const Stamp& earlier : cell.since) {
-    if (earlier.use != use) check_after(access, earlier, address);
+    if (earlier.use != use && may_race(earlier)) check_after(access, earlier, address);
   }
 }
 

@@ -88,9 +88,8 @@ class Parser {
       digits.remove_prefix(2);
     }
     uint64_t value = 0;
-    const char* end = digits.data() + digits.size();
-    const auto parsed = std::from_chars(digits.data(), end, value, base);
-    if (parsed.ec != std::errc{} || parsed.ptr != end) {
+    const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
+    if (parsed.ec != std::errc{} || parsed.ptr != digits.data() + digits.size()) {
       lexer_.reject("an integer or a hexadecimal float");
     }
     lexer_.next();
@@ -254,7 +253,7 @@ class Parser {
   }
 
   void instruction_or_label(Statement& statement) {
-    const char* start = lexer_.peek().data();
+    const auto start = lexer_.peek().begin();
     if (lexer_.accept("@")) statement.guard = term(0);
     statement.name = name();
     if (lexer_.accept(":")) {
@@ -267,7 +266,7 @@ class Parser {
         operand(group++, statement.terms);
       } while (lexer_.accept(","));
     }
-    statement.source = {start, lexer_.peek().data()};
+    statement.source = {start, lexer_.peek().begin()};
     lexer_.expect(";");
   }
 
