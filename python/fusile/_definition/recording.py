@@ -83,6 +83,11 @@ class Recording:
         self.builder.set_context(len(self.statements), self.context)
         try:
             yield
+        except BaseException:
+            # It may have left conditions or inputs in the graph, so the source must differ from
+            # that of a definition without it, which would otherwise share the graph.
+            self.statements.append(f"# {self.context} was refused")
+            raise
         finally:
             self.context = ""
 

@@ -16,10 +16,12 @@ _ALIGNMENT = 16  # plans depend on an address modulo this
 
 def function_source(body: str, id: int) -> str:
     """The function has a name for each of nvFuser's dialects."""
+    if all(line.startswith("#") for line in body.splitlines()):
+        body = "pass"
     return (
         "from fusile import DataType, FusionDefinition\n"
         f"def nvfuser_fusion_id{id}(fd: FusionDefinition) -> None:\n"
-        f"{textwrap.indent(body or 'pass', '    ')}\n"
+        f"{textwrap.indent(body, '    ')}\n"
         f"nvfuser_fusion = nvfuser_fusion_id{id}\n"
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fusile._core import DType, Size, Value
+from fusile._definition import later
 from fusile._definition.datatype import DataType, Standing, from_core
 
 if TYPE_CHECKING:
@@ -175,6 +176,12 @@ class Val:
 
 class Tensor(Val):
     """A tensor of a definition. It holds no data: `execute` supplies that."""
+
+    split = later.Later("Tensor.split", later.SCHEDULING)
+    merge = later.Later("Tensor.merge", later.SCHEDULING)
+    reorder = later.Later("Tensor.reorder", later.SCHEDULING)
+    axis = later.Later("Tensor.axis", later.SCHEDULING)
+    set_device_mesh = later.Later("Tensor.set_device_mesh", later.MULTI_DEVICE)
 
     def __init__(self, recording: Recording, node: Value, order: Sequence[int] = ()) -> None:
         super().__init__(recording, node)
