@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from pathlib import Path
 
 import torch
@@ -50,9 +51,17 @@ def make_parser() -> argparse.ArgumentParser:
     allocation = command(
         "allocation", speed.run_allocation, "how much of the gain comes from allocation", WORKLOADS
     )
+    threads = command("threads", speed.run_threads, "all threads against one", WORKLOADS)
     for sub in (main, allocation):
-        sub.add_argument("--scale", type=float, default=1, help="multiplies each default row count")
         sub.add_argument("--peers", nargs="*", choices=speed.PEERS, default=speed.PEERS)
+    for sub in (main, allocation, threads):
+        sub.add_argument(
+            "--scale",
+            nargs="+",
+            type=Fraction,
+            default=[1],
+            help="multiples of the row count to run at, such as 1/16 1 4",
+        )
         sub.add_argument(
             "--api",
             choices=["compile", "definition"],

@@ -33,7 +33,7 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     axes.use_sticky_edges = False
     axes.margins(x=0.08, y=0.01)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(rows)), [row["workload"] for row in rows])
+    axes.set_yticks(range(len(rows)), [f"{row['workload']}, n = {row['n']}" for row in rows])
     axes.invert_yaxis()
     axes.set_xlabel("The peer's time over Fusile's at dynamic shapes (above 1x, Fusile is faster)")
     axes.spines[["top", "right"]].set_visible(False)

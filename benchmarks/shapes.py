@@ -48,6 +48,8 @@ def measure(case: Case, options: Namespace) -> Row:
         dynamic.execute(tensors(case.make(64, head=head)))
 
     inputs = tensors(program)
+    if case.earlier_heads and not dynamic.fec.is_compiled(inputs):
+        raise SystemExit(f"{case.name} still compiles for each head size, so none is symbolic.")
     field = {
         "fixed": Contender(fixed.execute, [inputs]),
         "dynamic": Contender(dynamic.execute, [inputs]),

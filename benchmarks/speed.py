@@ -3,6 +3,7 @@
 import ctypes
 import statistics
 from argparse import Namespace
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -17,8 +18,11 @@ from benchmarks.workloads import WORKLOADS
 PEERS = ("eager", "inductor", "xla", "copy")
 
 
-def measure(workload: str, options: Namespace) -> Row:
-    n = options.n or max(1, int(contenders.default_rows(workload) * options.scale))
+def line_up(
+    workload: str, scale: float, peers: Sequence[str], options: Namespace
+) -> tuple[Row, dict[str, Contender]]:
+    """The start of a row, and the contenders, each compiled and checked."""
+    n = max(1, int((options.n or contenders.default_rows(workload)) * scale))
     torch.compiler.reset()
     torch.manual_seed(0)
     function, arguments = WORKLOADS[workload](n, options.device)
@@ -28,11 +32,11 @@ def measure(workload: str, options: Namespace) -> Row:
         field = {"fusile": contenders.fusile_definition(workload, arguments)}
     else:
         field = {"fusile": contenders.fusile_compiled(function, arguments)}
-    if "eager" in options.peers:
+    if "eager" in peers:
         field["eager"] = Contender(function, arguments)
-    if "inductor" in options.peers:
+    if "inductor" in peers:
         field["inductor"] = contenders.inductor(function, arguments)
-    if "xla" in options.peers and (xla := contenders.xla(workload, arguments)):
+    if "xla" in peers and (xla := contenders.xla(workload, arguments)):
         field["xla"] = xla
 
     launches = fusile.stats()["launches"]
@@ -40,10 +44,14 @@ def measure(workload: str, options: Namespace) -> Row:
         check(f"{workload}: {name}", contender(), expected)
     row: Row = {"workload": workload, "n": n, "kernels": fusile.stats()["launches"] - launches}
 
-    if "copy" in options.peers:
+    if "copy" in peers:
         traffic = sum(tensor.nbytes for tensor in [*arguments, *expected])
         field["copy"] = contenders.plain_copy(traffic, options.device)
-    del expected
+    return row, field
+
+
+def measure(workload: str, scale: float, options: Namespace) -> Row:
+    row, field = line_up(workload, scale, options.peers, options)
     return row | compare(race(field, options.device, options.repeats))
 
 
@@ -63,18 +71,60 @@ def with_mean(rows: list[Row]) -> list[Row]:
     return [*rows, {"workload": "geometric mean", **means}] if len(rows) > 1 else rows
 
 
-def run(options: Namespace) -> list[Row]:
+def for_each(measure: Callable[[str, float, Namespace], Row], options: Namespace) -> list[Row]:
+    """A row for each of the chosen workloads, and their mean, at each scale in turn."""
     available = [w for w in WORKLOADS if options.api == "compile" or w in PROGRAMS]
     names = options.workloads or available
     if missing := [name for name in names if name not in available]:
         raise SystemExit(f"{missing[0]} has no FusionDefinition form; these do: {available}")
+    rows = []
+    for turn, scale in enumerate(options.scale):
+        at_scale = []
+        for done, name in enumerate(names, turn * len(names)):
+            progress(done, len(names) * len(options.scale), name)
+            at_scale.append(measure(name, scale, options))
+        rows += with_mean(at_scale)
+    return rows
+
+
+def run(options: Namespace) -> list[Row]:
     if "inductor" in options.peers and options.device == "cpu":
         contenders.require_vectorised_inductor()
-    rows = []
-    for done, name in enumerate(names):
-        progress(done, len(names), name)
-        rows.append(measure(name, options))
-    return with_mean(rows)
+    return for_each(measure, options)
+
+
+def on_threads(count: int, contender: Contender) -> Contender:
+    # Not `torch.set_num_threads`, which also rebuilds another pool, at a cost that would be timed.
+    set_threads = ctypes.CDLL("libgomp.so.1").omp_set_num_threads
+
+    def call() -> object:
+        set_threads(count)
+        return contender()
+
+    return Contender(call, [])
+
+
+def run_threads(options: Namespace) -> list[Row]:
+    """All threads against one. Where memory is the limit, a copy gains as little as Fusile."""
+    count = torch.get_num_threads()
+    if count == 1 or options.device != "cpu":
+        raise SystemExit("The threads benchmark runs on the CPU, with two threads or more.")
+
+    def measure(workload: str, scale: float, options: Namespace) -> Row:
+        row, field = line_up(workload, scale, ["copy"], options)
+        pairs = {f"{name} {k}": on_threads(k, field[name]) for name in field for k in (1, count)}
+        seconds = race(pairs, "cpu", options.repeats)
+        torch.set_num_threads(count)
+        one, every = seconds["fusile 1"], seconds[f"fusile {count}"]
+        return row | {
+            "1 thread s": one,
+            f"{count} threads s": every,
+            "vs 1 thread": one / every,
+            "the same for a copy": seconds["copy 1"] / seconds[f"copy {count}"],
+            "vs copy": seconds[f"copy {count}"] / every,
+        }
+
+    return for_each(measure, options)
 
 
 def keep_freed_memory() -> None:
@@ -96,6 +146,7 @@ def run_allocation(options: Namespace) -> list[Row]:
     return [
         {
             "workload": before["workload"],
+            "n": before.get("n"),
             "fusile s": before.get("fusile s"),
             "fusile, memory reused s": after.get("fusile s"),
             "vs best": before["vs best"],

@@ -78,6 +78,7 @@ def run(options: Namespace) -> list[Row]:
         for row in (cold, warm):
             row["compiles"] = row.pop("compiles")  # Fusile's, by both of its ways
             row |= {f"inductor / {way}": row["inductor s"] / row[f"{way} s"] for way in WAYS[:2]}
+        warm["definition, empty / warm"] = cold["definition s"] / warm["definition s"]
         rows += [cold, warm]
     return rows
 
