@@ -11,10 +11,12 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(FUSILE_WARNINGS -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+# g++ 12 sees overlapping copies wherever a literal is joined to a string.
+list(APPEND FUSILE_WARNINGS $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 include(cmake/embed.cmake)
 
 if(FUSILE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
@@ -24,6 +26,11 @@ target_include_directories(fusile_core PUBLIC src)
 target_compile_options(fusile_core PRIVATE ${FUSILE_WARNINGS})
 # GCC's OpenMP runtime with either compiler, because it is the one whose threads PyTorch uses.
 target_link_libraries(fusile_core PRIVATE gomp pthread ${CMAKE_DL_LIBS})
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  # Users wait for this build, and this saves a fifth of it. Other builds catch missing includes.
+  target_precompile_headers(fusile_core PRIVATE <algorithm> <functional> <map> <memory> <optional>
+                            <set> <span> <string> <unordered_map> <variant> <vector>)
+endif()
 
 set(prelude src/cpu/prelude)
 fusile_embed(fusile_core fusile::cpu kPrelude ${prelude}/vector.h ${prelude}/memory.h
@@ -35,9 +42,7 @@ fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmulRoutine ${prelude}/matmul_pack.h
              ${prelude}/matmul_blocked.h ${prelude}/matmul_streamed.h ${prelude}/matmul_routine.h)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt)
-  add_subdirectory(sim)
-endif()
+add_subdirectory(sim)
 
 if(FUSILE_PYTHON)
   add_subdirectory(python)
@@ -51,10 +56,8 @@ if(FUSILE_TESTS)
     get_filename_component(name ${test} NAME_WE)
     add_executable(${name} ${test})
     target_link_libraries(${name} PRIVATE fusile_core GTest::gtest_main)
-    if(TARGET fusile_sim)
-      add_dependencies(${name} fusile_sim)
-      set_target_properties(${name} PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:fusile_sim>)
-    endif()
+    add_dependencies(${name} fusile_sim)
+    set_target_properties(${name} PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:fusile_sim>)
     add_test(NAME ${name} COMMAND ${name})
   endforeach()
 endif()

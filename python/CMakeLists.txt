@@ -13,10 +13,7 @@ target_link_libraries(_core PRIVATE fusile_core)
 # Export only the module's entry point: nothing can then clash with another library's symbols.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 
-set(libraries _core)
-if(TARGET fusile_sim)
-  list(APPEND libraries fusile_sim)
-endif()
+set(libraries _core fusile_sim)
 add_custom_target(fusile_python DEPENDS ${libraries})
 
 if(SKBUILD)
