@@ -65,7 +65,7 @@ PythonCaller::PythonCaller(const compiler::Program& program, nb::handle callees,
   for (size_t i = 0; i < objects.size(); ++i) read_argument(objects[i], i);
   place = program.check(arguments_, requested_place(device));
 
-  const Torch* torch = Torch::if_imported();
+  const Torch* torch = Torch::if_used();
   const auto is_torch = [&](const Array& input) { return input.library == torch; };
   if (wants_torch || !place.is_host() ||
       (torch != nullptr && std::ranges::any_of(inputs_, is_torch))) {
@@ -218,14 +218,12 @@ Array PythonCaller::from_result(nb::handle object, Role role, const Tensor& decl
 }
 
 void PythonCaller::run_detached(const std::function<void()>& work) {
-  const nb::gil_scoped_release released;
+  const GilRelease released;
+  detached_ = &released;
   work();
 }
 
-void PythonCaller::check_interrupt() {
-  const nb::gil_scoped_acquire acquired;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
+void PythonCaller::check_interrupt() { detached_->check_signals(); }
 
 void PythonCaller::trace(const runtime::Launch& step, const std::function<void()>& launch) {
   Torch::get().record("fusile::" + step.executable->name, launch);

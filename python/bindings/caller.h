@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/program.h"
+#include "gil.h"
 #include "torch_library.h"
 
 namespace fusile::python {
@@ -37,8 +38,9 @@ class PythonCaller final : public runtime::Caller {
 
   const compiler::Program& program_;
   nb::handle callees_;
-  const Torch* torch_ = nullptr;      // if it is the call's library
-  const Library* library_ = nullptr;  // of the outputs and operands
+  const Torch* torch_ = nullptr;          // if it is the call's library
+  const Library* library_ = nullptr;      // of the outputs and operands
+  const GilRelease* detached_ = nullptr;  // within `run_detached`
 
   std::vector<runtime::Argument> arguments_;
   std::vector<Array> inputs_;   // by argument; their tensors are in `arguments_`

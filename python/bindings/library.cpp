@@ -98,10 +98,11 @@ runtime::Tensor from_dlpack(const nb::dlpack::dltensor& tensor, Role role) {
 }
 
 std::optional<Array> read_array(nb::handle object, Role role) {
-  if (const Torch* torch = Torch::if_imported(); torch != nullptr && torch->owns(object)) {
+  if (const Torch* torch = Torch::if_used(); torch != nullptr && torch->owns(object)) {
     return torch->read(object, role);
   }
   if (numpy_library().owns(object)) return numpy_library().read(object, role);
+  if (Torch::is_imported() && Torch::get().owns(object)) return Torch::get().read(object, role);
   if (nb::hasattr(object.type(), "__dlpack__")) return read_foreign(object, role);
   return std::nullopt;
 }

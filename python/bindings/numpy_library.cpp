@@ -1,6 +1,7 @@
 // NumPy's arrays are read through the buffer protocol, which unlike DLPack carries any dtype.
 #include <algorithm>
 
+#include "allocators.h"
 #include "library.h"
 #include "support/error.h"
 
@@ -41,6 +42,8 @@ class Numpy final : public Library {
     int64_t dense_bytes = width;
     for (const int64_t extent : layout.shape) dense_bytes *= extent;
 
+    std::optional<NumpyPooling> pooling;
+    if (bytes >= kLeastPooledBytes) pooling.emplace();
     // Only an array without gaps can own its memory.
     const nb::object memory = bytes == dense_bytes ? nb::none() : ndarray_(bytes, "uint8");
     const nb::object strides = bytes == 0 ? nb::none() : to_tuple(layout.strides, width);

@@ -1,5 +1,6 @@
 #include "torch_library.h"
 
+#include "allocators.h"
 #include "runtime/pool.h"
 #include "support/error.h"
 
@@ -36,10 +37,11 @@ const Torch& Torch::get() {
   return *instance;
 }
 
-const Torch* Torch::if_imported() {
-  if (instance != nullptr) return instance;
+const Torch* Torch::if_used() { return instance; }
+
+bool Torch::is_imported() {
   PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-  return module != nullptr && module != Py_None ? &get() : nullptr;
+  return module != nullptr && module != Py_None;
 }
 
 Torch::Torch(nb::object module)
@@ -49,7 +51,8 @@ Torch::Torch(nb::object module)
       is_neg_(tensor_type_.attr("is_neg")),
       profiler_(module_.attr("autograd").attr("profiler").attr("__dict__")),
       profiler_flag_(intern("_is_profiler_enabled")),
-      dispatch_name_(intern("__torch_dispatch__")) {
+      dispatch_name_(intern("__torch_dispatch__")),
+      allocator_(torch_allocator(module_)) {
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
   api_ = nb::isinstance<nb::capsule>(capsule)
              ? static_cast<const ExchangeApi*>(nb::borrow<nb::capsule>(capsule).data())
@@ -120,14 +123,27 @@ Array Torch::allocate(const Tensor& layout) const {
   const nb::object shape = to_tuple(layout.shape);
   const nb::object strides = to_tuple(layout.strides);
   const nb::handle dtype = dtypes_[static_cast<size_t>(layout.dtype)];
-  nb::object object =
-      layout.place.is_host()
-          ? empty_strided_cpu_(shape, strides, dtype)
-          : module_.attr("empty_strided")(shape, strides, nb::arg("dtype") = dtype,
-                                          nb::arg("device") = to_string(layout.place).c_str());
+  const size_t bytes = extent_of(layout).bytes;
+  const bool is_pooled = layout.place.is_host() && bytes >= kLeastPooledBytes && allocator_;
+
+  nb::object object;
+  if (is_pooled) {
+    object = reinterpret_(pooled_vector(bytes, dtype), shape, strides, 0);
+  } else if (layout.place.is_host()) {
+    object = empty_strided_cpu_(shape, strides, dtype);
+  } else {
+    object = module_.attr("empty_strided")(shape, strides, nb::arg("dtype") = dtype,
+                                           nb::arg("device") = to_string(layout.place).c_str());
+  }
   Tensor tensor = memory_of(object, {"a new tensor", 0});
-  if (layout.place.is_host()) runtime::advise_huge_pages(tensor.data, extent_of(tensor).bytes);
+  if (layout.place.is_host() && !is_pooled) runtime::advise_huge_pages(tensor.data, bytes);
   return {std::move(object), std::move(tensor), this};
+}
+
+nb::object Torch::pooled_vector(size_t bytes, nb::handle dtype) const {
+  const nb::object storage = module_.attr("UntypedStorage")(
+      bytes, nb::arg("allocator") = reinterpret_cast<uintptr_t>(allocator_));
+  return empty_strided_cpu_(nb::make_tuple(0), nb::make_tuple(1), dtype).attr("set_")(storage);
 }
 
 nb::object Torch::view(const Array& base, const Tensor& part) const {

@@ -9,8 +9,10 @@ class Torch final : public Library {
  public:
   /// Imports PyTorch, or raises an Error if it is not installed.
   static const Torch& get();
-  /// Null as long as nobody has imported PyTorch, when no object can be a tensor.
-  static const Torch* if_imported();
+  /// Null until the first `get`, so that calls on NumPy arrays ask nothing of PyTorch.
+  static const Torch* if_used();
+  /// Until someone imports PyTorch, no object can be a tensor.
+  static bool is_imported();
 
   bool owns(nb::handle object) const override;
   Array read(nb::handle object, Role role) const override;
@@ -35,6 +37,7 @@ class Torch final : public Library {
   explicit Torch(nb::object module);
   runtime::Tensor memory_of(nb::handle tensor, Role role) const;
   bool lacks_storage(nb::handle object, const runtime::Tensor& tensor) const;
+  nb::object pooled_vector(size_t bytes, nb::handle dtype) const;
 
   nb::object module_;
   nb::object tensor_type_;
@@ -45,6 +48,7 @@ class Torch final : public Library {
   nb::object profiler_;
   nb::object profiler_flag_;
   nb::object dispatch_name_;
+  void* allocator_;  // null if large outputs cannot come from the pool
   std::array<nb::object, ir::kDTypes.size()> dtypes_;
   const ExchangeApi* api_;
 };

@@ -33,8 +33,8 @@ class CpuDevice final : public runtime::Device {
   void* allocate(size_t bytes, void* /*stream*/) const override {
     return runtime::take_from_pool(bytes);
   }
-  void release(void* memory, size_t bytes, void* /*stream*/) const override {
-    runtime::return_to_pool(memory, bytes);
+  void release(void* memory, size_t /*bytes*/, void* /*stream*/) const override {
+    runtime::return_to_pool(memory);
   }
   void store(void* destination, std::span<const std::byte> value, void* /*stream*/) const override {
     std::memcpy(destination, value.data(), value.size());

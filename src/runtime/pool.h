@@ -1,5 +1,5 @@
-// Host memory for intermediates and scratch. Reusing it saves the page faults of fresh memory,
-// which can cost as much as the kernel that fills it.
+// Host memory for large outputs, intermediates and scratch. Reusing it saves the page faults of
+// fresh memory, which can cost as much as the kernel that fills it.
 #pragma once
 
 #include <cstddef>
@@ -9,18 +9,19 @@ namespace fusile::runtime {
 
 /// Aligned to 256 bytes. Throws std::bad_alloc if there is none.
 void* take_from_pool(size_t bytes);
-/// Keeps at most FUSILE_POOL_MB, freeing first what has lain longest.
-void return_to_pool(void* memory, size_t bytes) noexcept;
+/// Keeps at most FUSILE_POOL_MB, freeing first what has lain longest. Ignores null.
+void return_to_pool(void* memory) noexcept;
+/// How much of this memory from the pool may be used: at least what was asked for.
+size_t pooled_capacity(const void* memory);
 
 struct ReturnToPool {
-  size_t bytes = 0;
-  void operator()(void* memory) const { return_to_pool(memory, bytes); }
+  void operator()(void* memory) const { return_to_pool(memory); }
 };
 using PooledMemory = std::unique_ptr<void, ReturnToPool>;
 
-inline PooledMemory pooled_memory(size_t bytes) { return {take_from_pool(bytes), {bytes}}; }
+inline PooledMemory pooled_memory(size_t bytes) { return PooledMemory(take_from_pool(bytes)); }
 
-/// Asks for huge pages behind memory that is about to be filled, if it is large enough to gain.
+/// Asks for huge pages behind as much of this memory as they can cover.
 void advise_huge_pages(void* memory, size_t bytes);
 
 }  // namespace fusile::runtime

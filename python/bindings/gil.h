@@ -1,0 +1,25 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace fusile::python {
+
+/// Lets go of the GIL while it lives. Unlike nanobind's, it is safe in a daemon thread that the
+/// interpreter does not wait for.
+class GilRelease {
+ public:
+  GilRelease() : thread_(PyEval_SaveThread()) {}
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+  ~GilRelease() { take_back(); }
+
+  /// Runs Python's signal handlers, and throws what they raise.
+  void check_signals() const;
+
+ private:
+  void take_back() const;
+
+  PyThreadState* thread_;
+};
+
+}  // namespace fusile::python
