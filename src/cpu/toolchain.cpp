@@ -43,9 +43,19 @@ std::vector<std::string> compiler_command() {
   return words;
 }
 
+/// Under TMPDIR, or in memory where that disk is full or read-only.
+fs::path temporary_root() {
+  // Several times what the largest kernel's source, object and library take together.
+  constexpr uintmax_t kRoomBytes = 16 << 20;
+  const fs::path usual = runtime::setting("TMPDIR", "/tmp");
+  std::error_code error;
+  const bool has_room = fs::space(usual, error).available >= kRoomBytes;
+  return has_room && access(usual.c_str(), W_OK) == 0 ? usual : "/dev/shm";
+}
+
 class TemporaryFolder {
  public:
-  TemporaryFolder() : path_(format("{}/fusile-XXXXXX", runtime::setting("TMPDIR", "/tmp"))) {
+  TemporaryFolder() : path_(temporary_root() / "fusile-XXXXXX") {
     if (mkdtemp(path_.data()) == nullptr) throw failure();
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
@@ -135,7 +145,8 @@ std::string Toolchain::compile(const std::string& name, const std::string& sourc
   words.insert(words.end(), {folder.path("kernel.cpp"), "-o", folder.path("kernel.so")});
   append_words(words, kLibraries);
 
-  const runtime::ProcessResult result = runtime::run_process(words);
+  // The compiler's own files go there too, so that none is left behind if it is stopped.
+  const runtime::ProcessResult result = runtime::run_process(words, {"TMPDIR=" + folder.path("")});
   std::optional<std::string> binary = File::open(folder.path("kernel.so")).read();
   if (result.succeeded && binary) return *std::move(binary);
 

@@ -11,6 +11,8 @@ struct ProcessResult {
 };
 
 /// Runs a program from PATH, with no shell. A cancelled worker stops it and all that it started.
-ProcessResult run_process(std::vector<std::string> command);
+/// `settings` such as "TMPDIR=/x" are laid over this process's environment.
+ProcessResult run_process(std::vector<std::string> command,
+                          const std::vector<std::string>& settings = {});
 
 }  // namespace fusile::runtime
