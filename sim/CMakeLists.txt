@@ -10,7 +10,9 @@ set_target_properties(fusile_sim PROPERTIES
 # gets edited, still compile on their own.
 file(GLOB instructions src/instructions/*.cpp)
 set_source_files_properties(${instructions} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_target_properties(fusile_sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(fusile_sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 # Optimised in every build type, since most tests run on it. Integers wrap and floating-point
 # operations round one at a time, as the instructions that they implement do.
 target_compile_options(fusile_sim PRIVATE

@@ -87,16 +87,14 @@ struct Handler {
 };
 constexpr Handler kHandler;
 
-/// `PyDataMem_SetHandler`, which returns the previous one.
-nb::object exchange_handler(nb::handle handler) {
+/// `PyDataMem_SetHandler`, which returns the previous one. Found at first use, under the GIL.
+PyObject* (*set_handler)(PyObject*) = nullptr;
+
+void find_set_handler() {
   constexpr int kPositionInApi = 304;
-  static PyObject* (*set_handler)(PyObject*) = nullptr;  // guarded by the GIL
-  if (set_handler == nullptr) {
-    const nb::capsule api = nb::borrow<nb::capsule>(
-        nb::module_::import_("numpy._core._multiarray_umath").attr("_ARRAY_API"));
-    set_handler = static_cast<decltype(set_handler)*>(api.data())[kPositionInApi];
-  }
-  return nb::steal(set_handler(handler.ptr()));
+  const auto api = nb::borrow<nb::capsule>(
+      nb::module_::import_("numpy._core._multiarray_umath").attr("_ARRAY_API"));
+  set_handler = static_cast<decltype(set_handler)*>(api.data())[kPositionInApi];
 }
 
 }  // namespace numpy
@@ -109,11 +107,13 @@ void* torch_allocator(nb::handle torch) {
   return part(0) == 2 && part(1) <= c10::kNewestKnownMinor ? allocator : nullptr;
 }
 
-NumpyPooling::NumpyPooling()
-    : previous_handler_(numpy::exchange_handler(nb::capsule(&numpy::kHandler, "mem_handler"))) {
+NumpyPooling::NumpyPooling() {
+  if (numpy::set_handler == nullptr) numpy::find_set_handler();
+  const nb::capsule handler(&numpy::kHandler, "mem_handler");
+  previous_handler_ = nb::steal(numpy::set_handler(handler.ptr()));
   if (!previous_handler_.is_valid()) throw nb::python_error();
 }
 
-NumpyPooling::~NumpyPooling() { numpy::exchange_handler(previous_handler_); }
+NumpyPooling::~NumpyPooling() { Py_XDECREF(numpy::set_handler(previous_handler_.ptr())); }
 
 }  // namespace fusile::python

@@ -8,8 +8,8 @@ namespace {
 
 /// Raises C++ exceptions of type `Native` as a new Python class. Later ones are tried first.
 template <class Native, class... Bases>
-nb::object bind_error(nb::module_& module, const char* name, Bases... bases) {
-  const nb::exception<Native> type(module, name, nb::make_tuple(nb::handle(bases)...));
+nb::object bind_error(nb::module_& module, const char* name, const Bases&... bases) {
+  nb::exception<Native> type(module, name, nb::make_tuple(nb::handle(bases)...));
   type.attr("__module__") = "fusile";
   return type;
 }
