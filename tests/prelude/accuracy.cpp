@@ -10,6 +10,7 @@
 #include "../../src/cpu/prelude/math.h"
 #include "../../src/cpu/prelude/special.h"
 #include "driver.h"
+#include "ulp.h"
 
 using fs::f32;
 using fs::f64;
@@ -18,22 +19,6 @@ using fs::u64;
 
 constexpr int kBatch = 256;
 u64 step, samples;
-
-template <class T>
-using Precise = fs::If<sizeof(T) == 4, double, long double>;
-
-// Infinite if a NaN, an infinity or the sign of a zero is wrong.
-template <class T>
-double ulp_error(T got, Precise<T> exact) {
-  if (isnan(got) || isnan(exact)) return isnan(got) && isnan(exact) ? 0 : INFINITY;
-  if (isinf(got) || isinf(T(exact))) return got == T(exact) ? 0 : INFINITY;
-  if (signbit(got) != signbit(exact) || (exact == 0 && got != 0)) return INFINITY;
-  constexpr T kLeastNormal = sizeof(T) == 4 ? __FLT_MIN__ : __DBL_MIN__;
-  constexpr T kEpsilon = sizeof(T) == 4 ? __FLT_EPSILON__ : __DBL_EPSILON__;
-  u64 exponent_bits = __builtin_bit_cast(u64, double(exact)) & 0x7ffull << 52;
-  double binade = __builtin_bit_cast(double, exponent_bits);
-  return fabs(got - exact) / (binade > kLeastNormal ? binade : kLeastNormal) / kEpsilon;
-}
 
 template <class T>
 T special_value(int i) {

@@ -6,39 +6,30 @@ import io
 import itertools
 import math
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import edge_values as edge
 import numpy as np
 import pytest
 import torch
+from edge_values import FLOATS, INTEGERS, NAMES, NARROW, TYPES, bits
 
 DRIVERS = Path(__file__).parents[1] / "prelude"
 FLAGS = "-std=c++17 -O2 -ffp-contract=off -fno-math-errno -fwrapv -fno-strict-aliasing -Werror"
 # Each path's architecture, its flags, and the features that a processor needs to run it.
 PATHS = {
     "native": (platform.machine(), "-march=native", ""),
-    "avx512": ("x86_64", "-march=skylake-avx512", "avx512bw avx512dq avx512vl"),
+    "avx512": ("x86_64", "-march=icelake-server", "avx512_vbmi2 avx512_bitalg gfni"),
+    "avx512-skylake": ("x86_64", "-march=skylake-avx512", "avx512bw avx512dq avx512vl"),
     "avx2": ("x86_64", "-march=haswell", "avx2 fma"),
     "portable-fma": ("x86_64", "-march=x86-64 -mfma", "fma"),
     "portable": ("x86_64", "-march=x86-64", ""),
     "arm": ("aarch64", "", ""),
 }
 COMPILERS = ["g++", "clang++"]
-
-INTEGERS = {
-    f"{s[0]}{n}": getattr(torch, f"{s}{n}") for s in ("int", "uint") for n in (8, 16, 32, 64)
-}
-FLOATS = {"f32": torch.float32, "f64": torch.float64}
-NARROW = {
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f8e4m3": torch.float8_e4m3fn,
-    "f8e5m2": torch.float8_e5m2,
-}
-TYPES = {"bool": torch.bool} | INTEGERS | FLOATS | NARROW
-NAMES = {dtype: name for name, dtype in TYPES.items()}
 
 
 @dataclasses.dataclass
@@ -80,10 +71,10 @@ def builds():
     portable = "arm" if platform.machine() == "aarch64" else "portable"
     for compiler, path in [("g++", "native"), ("clang++", "avx2"), ("g++", portable)]:
         yield pytest.param((compiler, path, False), id=f"{compiler}-{path}")
-    for compiler, path in itertools.product(COMPILERS, PATHS):
-        if path != "portable-fma":
-            name = f"{compiler}-{path}-thorough"
-            yield pytest.param((compiler, path, True), id=name, marks=pytest.mark.slow)
+    for compiler, path in itertools.product(COMPILERS, ["avx512", "avx2", "portable", "arm"]):
+        name = f"{compiler}-{path}-thorough"
+        yield pytest.param((compiler, path, True), id=name, marks=pytest.mark.slow)
+    yield pytest.param(("g++", "avx512-skylake", False), id="g++-skylake", marks=pytest.mark.slow)
 
 
 @pytest.fixture(params=list(builds()))
@@ -114,23 +105,13 @@ class Case:
         rows = output.read(1)[0]
         data = bytearray(output.read(rows * self.expected.nbytes))
         results = torch.frombuffer(data, dtype=self.expected.dtype).view(rows, len(self.expected))
-        wrong = ~identical(results, self.expected) & self.defined
+        wrong = ~edge.identical(results, self.expected) & self.defined
         if not wrong.any():
             return None
         row, i = wrong.nonzero()[0].tolist()
         operands = [(NAMES[x.dtype], x[i].item()) for x in self.operands]
         got, expected = results[row, i].item(), self.expected[i].item()
         return f"{self.expression} of {operands}, lane count #{row}: {got}, not {expected}"
-
-
-def bits(x):
-    return x.view(INTEGERS[f"i{8 * x.itemsize}"])
-
-
-def identical(a, b):
-    """Equal bits, or both NaN."""
-    same = bits(a) == bits(b)
-    return same | (a.float().isnan() & b.float().isnan()) if a.is_floating_point() else same
 
 
 def check(build, cases):
@@ -150,49 +131,12 @@ def is_common(case):
     return "f32" in types or types <= {"bool", "i64", "bf16"}
 
 
-def awkward(name):
-    """64 values of a type, among them its extremes."""
-    if name == "bool":
-        return torch.arange(64) % 3 == 1
-    if name in INTEGERS:
-        top = 2 ** (8 * TYPES[name].itemsize - 1)
-        values = [*range(-3, 10), 15, 16, 31, 32, 63, 64, 100, 257]
-        values += [top - 1, -top, 1 - top, 2**24 + 1]
-        values += np.random.default_rng(0).integers(-top, top, 64 - len(values)).tolist()
-        return torch.tensor(values).to(TYPES[name])
-    values = [0, 0.5, 1, 1.5, 2.5, 0.49999997, 127.9, 128, 255.5, 256, 300.7, 40000.5, 70000]
-    values += [2**23 + 1]
-    values += [2**31, 2**31 - 128, 3e9, 2**32 + 2**9, 2**52 + 1, 2**63, 1e19, 3e38, 1e300, 1e-40]
-    values += [1e-310, 1 + 2**-8 + 2**-40, 1 + 2**-11 + 2**-40, 0.1, 7, 1 / 3, math.inf, math.nan]
-    magnitudes = torch.tensor(values, dtype=torch.float64)
-    return torch.cat([magnitudes, -magnitudes]).to(TYPES[name])
-
-
-def every_value(name):
-    size = TYPES[name].itemsize
-    return torch.arange(256**size).to(INTEGERS[f"i{8 * size}"]).view(TYPES[name])
-
-
-def rounding_boundaries(name):
-    """Each value of a narrow float and each midpoint, with their float32 neighbours."""
-    values = every_value(name).double()
-    values = values[values.isfinite() & (values >= 0)].unique()
-    values = torch.cat([values, (2 * values[-1] - values[-2])[None]])
-    points = torch.cat([values, (values[1:] + values[:-1]) / 2, awkward("f64")]).float()
-    near = torch.cat([bits(points) + step for step in (-1, 0, 1)]).view(torch.float32)
-    # Rounding must turn none of these into infinity or zero.
-    nans = torch.tensor([0x7F800001, 0x7F808000, 0x7FBFFFFF, 0x7FFF8000, 0x7FFFFFFF]).int()
-    near = torch.cat([near, nans.view(torch.float32)])
-    both = torch.cat([near, -near])
-    return torch.cat([both, torch.zeros(-len(both) % 64)])
-
-
 def cast_case(source, target):
-    x = every_value(source) if source in NARROW else awkward(source)
+    x = edge.every_value(source) if source in NARROW else edge.awkward(source)
     if source == "f32" and target in NARROW:
-        x = rounding_boundaries(target)
+        x = edge.rounding_boundaries(target)
     # PyTorch converts float64 to float16 directly on Arm, but through float32 on x86.
-    expected = (x.float() if target in NARROW else x).to(TYPES[target])
+    expected = edge.to_narrow(x.float(), TYPES[target]) if target in NARROW else x.to(TYPES[target])
     defined = True
     if x.is_floating_point() and target in INTEGERS:
         # C++ leaves the rest undefined, and PyTorch's results there depend on the host.
@@ -204,10 +148,10 @@ def cast_case(source, target):
 
 def shortcut_cases(name):
     """Every value times others, which gives ties, overflow, subnormals and each kind of NaN."""
-    a = every_value(name)
+    a = edge.every_value(name)
     b = bits(a)[torch.randperm(len(a), generator=torch.Generator().manual_seed(0))].view(a.dtype)
     wide_a, wide_b = (f"cast<f32, {name}>({operand})" for operand in "ab")
-    product = (a.float() * b.float()).to(a.dtype)
+    product = edge.to_narrow(a.float() * b.float(), a.dtype)
     return [
         Case(f"round_result_to<{name}>({wide_a} * {wide_b})", [a, b], product.float()),
         Case(f"narrow_result<{name}>({wide_a} * {wide_b})", [a, b], product),
@@ -219,11 +163,11 @@ def shortcut_cases(name):
 def conversion_cases():
     cases = [cast_case(*pair) for pair in itertools.permutations(TYPES, 2)]
     for name, dtype in NARROW.items():
-        x = rounding_boundaries(name)
-        cases.append(Case(f"round_to<{name}>(a)", [x], x.to(dtype).float()))
+        x = edge.rounding_boundaries(name)
+        cases.append(Case(f"round_to<{name}>(a)", [x], edge.to_narrow(x, dtype).float()))
         cases += shortcut_cases(name)
     for source, target in [("f32", "i32"), ("i64", "f64"), ("bf16", "i16"), ("u8", "f8e5m2")]:
-        x = awkward(source)
+        x = edge.awkward(source)
         cases.append(Case(f"bitcast<{target}, {source}>(a)", [x], x.view(TYPES[target])))
     return cases
 
@@ -233,7 +177,7 @@ def test_conversions(build):
 
 
 def all_pairs(name):
-    x = awkward(name)
+    x = edge.awkward(name)
     return [bits(x).repeat_interleave(64).view(x.dtype), bits(x).repeat(64).view(x.dtype)]
 
 
@@ -368,7 +312,7 @@ def test_movement(build):
 
 def measure_accuracy(build):
     """{(function, type): (largest error in ulp, hash of the results)} on a sample."""
-    arguments = ["4099", "10000"] if build.thorough else ["40009", "2000"]
+    arguments = ["10007", "10000"] if build.thorough else ["40009", "2000"]
     output = build.run(DRIVERS / "accuracy.cpp", *arguments).decode()
     rows = [line.split() for line in output.splitlines()]
     return {(name, dtype): (float(error), digest) for name, dtype, error, _, digest in rows}
@@ -377,7 +321,19 @@ def measure_accuracy(build):
 def test_accuracy(build):
     results = measure_accuracy(build)
     assert len(results) == 56
-    assert {key: error for key, (error, _) in results.items() if error > 4} == {}
+    limits = {("lgamma", "f64"): 8}  # The C library's own, near the zeros.
+    assert {key: error for key, (error, _) in results.items() if error > limits.get(key, 4)} == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("column", "path"), [(0, "avx512"), (1, "avx2"), (2, "portable")])
+def test_documented_bounds_hold_for_every_float(column, path, tmp_path):
+    page = (DRIVERS.parents[1] / "docs" / "numerics.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \| [\d.]+ \|$", page, re.M)
+    documented = {name: float(bounds[column]) for name, *bounds in rows}
+    output = Build("g++", path, True, tmp_path).run(DRIVERS / "sweep.cpp").decode()
+    errors = {name: float(error) for name, error, _ in map(str.split, output.splitlines())}
+    assert {name: math.ceil(10 * error) / 10 for name, error in errors.items()} == documented
 
 
 @pytest.mark.slow

@@ -176,6 +176,9 @@ FS_INLINE X pick(X a, X b) {
     }
     return result;
   }
+#elif defined(__clang__) && defined(__aarch64__)
+  // Given a constant, Clang 14 would use Arm's own instruction, which orders the zeros.
+  if constexpr (kIsFloat<Element<X>>) asm("" : "+w"(a), "+w"(b));
 #endif
   if constexpr (kLarger) {
     return a > b ? a : b;
