@@ -48,6 +48,7 @@ typedef struct FusileSimCounters {
   uint64_t barriers;  // Completed bar.sync barriers, once a block rather than once a warp.
   uint64_t tma_copies;
   uint64_t wgmmas;  // Once a warpgroup.
+  uint64_t watched_bytes_loaded;  // The part of bytes_loaded that is in the watched range.
 } FusileSimCounters;
 
 // Makes host bytes device memory. Ranges may overlap or repeat; each declaration is undone by one
@@ -58,6 +59,8 @@ void fusile_sim_undeclare(const void* start, size_t bytes);
 
 void fusile_sim_read_counters(FusileSimCounters* counters);
 void fusile_sim_reset_counters(void);
+// Chooses the watched range, which should be a whole tensor. TMA copies are not watched.
+void fusile_sim_watch(const void* start, size_t bytes);
 
 // Chooses the device that is presented: compute capability 90 (an H100) or 80 (an A100), and its
 // number of SMs. Returns a CUresult. The initial values are 90 and 132, or those of the

@@ -17,7 +17,7 @@ COUNTERS = np.dtype(
             "store_sectors", "least_load_sectors", "least_store_sectors", "bytes_loaded",
             "bytes_stored", "atomic_requests", "loads_by_width", "stores_by_width",
             "shared_requests", "bank_conflicts", "local_requests", "barriers", "tma_copies",
-            "wgmmas",
+            "wgmmas", "watched_bytes_loaded",
         )
     ]
 )  # fmt: skip

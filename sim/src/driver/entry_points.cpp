@@ -399,6 +399,10 @@ void fusile_sim_reset_counters() {
   call(Needs::kNothing, [](Device& device) { device.counters = {}; });
 }
 
+void fusile_sim_watch(const void* start, size_t bytes) {
+  call(Needs::kNothing, [&](Device& device) { device.memory.watch(device_address(start), bytes); });
+}
+
 int fusile_sim_set_device(int compute_capability, int sm_count) {
   return call(Needs::kNothing, [&](Device& device) {
     device.configure(compute_capability, sm_count);

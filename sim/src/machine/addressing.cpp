@@ -94,6 +94,7 @@ class Locator {
       counters.load_sectors += traffic.sectors;
       counters.least_load_sectors += least;
       counters.bytes_loaded += traffic.bytes;
+      if (block_.global.is_watched(traffic.lowest)) counters.watched_bytes_loaded += traffic.bytes;
     } else if (use_ == Use::kWrite) {
       ++counters.store_requests;
       ++counters.stores_by_width[width_class];

@@ -25,6 +25,11 @@ class GlobalMemory {
   // Fails unless it contains them, saying how far off the nearest memory is.
   void check(uint64_t start, uint64_t bytes, int thread = -1);
 
+  void watch(uint64_t start, uint64_t bytes) { watched_ = {start, start + bytes}; }
+  bool is_watched(uint64_t address) const {
+    return watched_.first <= address && address < watched_.second;
+  }
+
  private:
   using Range = std::pair<uint64_t, uint64_t>;  // First byte, and one past the last.
 
@@ -33,6 +38,7 @@ class GlobalMemory {
   std::multiset<Range> declared_;
   std::vector<Range> merged_;
   bool is_merged_ = true;
+  Range watched_;
 };
 
 // Device memory that the simulator owns. It starts as all ones, which is NaN in every float type.
