@@ -103,7 +103,7 @@ void find_set_handler() {
 void* torch_allocator(nb::handle torch) {
   static auto* const allocator = new c10::Allocator;  // tensors may outlive any static
   const nb::object version = nb::str(torch.attr("__version__")).attr("split")(".");
-  const auto part = [&](size_t i) { return nb::cast<int>(nb::int_(version[i])); };
+  const auto part = [&](size_t i) { return std::stoi(nb::str(version[i]).c_str()); };
   return part(0) == 2 && part(1) <= c10::kNewestKnownMinor ? allocator : nullptr;
 }
 
