@@ -42,6 +42,10 @@ fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmulRoutine ${prelude}/matmul_pack.h
              ${prelude}/matmul_blocked.h ${prelude}/matmul_streamed.h ${prelude}/matmul_routine.h)
 
+set(prelude src/cuda/prelude)
+fusile_embed(fusile_core fusile::cuda kCudaPrelude ${prelude}/convert.cuh ${prelude}/ops.cuh
+             ${prelude}/indices.cuh ${prelude}/memory.cuh ${prelude}/team.cuh)
+
 add_subdirectory(sim)
 
 if(FUSILE_PYTHON)

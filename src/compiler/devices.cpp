@@ -1,6 +1,7 @@
 #include "compiler/devices.h"
 
 #include "cpu/device.h"
+#include "cuda/device.h"
 #include "runtime/environment.h"
 #include "support/error.h"
 
@@ -11,13 +12,12 @@ const runtime::Device& device_at(runtime::Place place) {
   if (target != "cpu" && target != "cuda-sim") {
     throw Error("FUSILE_TARGET is '{}'. Set it to cuda-sim or cpu, or unset it.", target);
   }
-  if (place.is_host() && target == "cuda-sim") throw Error("this build has no CUDA back end");
+  if (place.is_host() && target == "cuda-sim") return cuda::simulated_device();
   return memory_at(place);
 }
 
 const runtime::Device& memory_at(runtime::Place place) {
-  if (!place.is_host()) throw Error("this build has no CUDA back end");
-  return cpu::device();
+  return place.is_host() ? cpu::device() : cuda::device(place.gpu);
 }
 
 }  // namespace fusile::compiler

@@ -1,0 +1,104 @@
+#include "cuda/device.h"
+
+#include <cstring>
+
+#include "cuda/nvrtc.h"
+#include "cuda/schedules.h"
+#include "support/text.h"
+
+namespace fusile::cuda {
+namespace {
+
+template <class T>
+T read(std::span<const std::byte> bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof(T));
+  return value;
+}
+
+class Device : public runtime::Device, private runtime::Target {
+ public:
+  Device(const Driver& driver, int ordinal) : gpu_(driver, ordinal) {}
+
+  const runtime::Target& target() const override { return *this; }
+
+  std::string describe() const override {
+    return format("{} (sm_{}, {} multiprocessors), {}", gpu_.name, gpu_.capability,
+                  gpu_.multiprocessors, describe_compiler(gpu_));
+  }
+
+  void* allocate(size_t bytes, void* stream) const override {
+    const Gpu::Current current(gpu_);
+    Address address = 0;
+    gpu_.driver.allocate(&address, bytes, stream);
+    return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void release(void* memory, size_t /*bytes*/, void* stream) const override {
+    const Gpu::Current current(gpu_);
+    gpu_.driver.release(reinterpret_cast<Address>(memory), stream);
+  }
+
+  /// A copy from host memory could wait for the stream, and a captured one would read it again.
+  void store(void* destination, std::span<const std::byte> value, void* stream) const override {
+    const Gpu::Current current(gpu_);
+    const auto address = reinterpret_cast<Address>(destination);
+    if (value.size() == 1) gpu_.driver.set_bytes(address, read<uint8_t>(value), 1, stream);
+    if (value.size() == 2) gpu_.driver.set_halves(address, read<uint16_t>(value), 1, stream);
+    for (size_t at = 0; at + 4 <= value.size(); at += 4) {
+      gpu_.driver.set_words(address + at, read<uint32_t>(value.subspan(at)), 1, stream);
+    }
+  }
+
+  void synchronise(void* stream) const override {
+    const Gpu::Current current(gpu_);
+    gpu_.driver.synchronise(stream);
+  }
+
+  bool is_asynchronous() const override { return true; }
+
+ private:
+  fusion::Limits limits() const override { return fusion_limits(); }
+
+  std::unique_ptr<runtime::Executable> generate(kernel::Kernel kernel,
+                                                sym::Oracle& oracle) const override {
+    return make_executable(schedule(std::move(kernel), oracle, gpu_), gpu_);
+  }
+
+  Gpu gpu_;
+};
+
+class SimulatedDevice final : public Device {
+ public:
+  SimulatedDevice() : Device(Driver::simulator(), 0) {}
+
+  bool is_asynchronous() const override { return false; }
+  bool is_simulated() const override { return true; }
+  void expose(const void* start, size_t bytes) const override { declare_(start, bytes); }
+  void withdraw(const void* start, size_t bytes) const override { undeclare_(start, bytes); }
+
+ private:
+  using Declare = void (*)(const void*, size_t);
+  static Declare find(const char* name) {
+    return reinterpret_cast<Declare>(Driver::simulator().library.find(name));
+  }
+
+  Declare declare_ = find("fusile_sim_declare");
+  Declare undeclare_ = find("fusile_sim_undeclare");
+};
+
+}  // namespace
+
+const runtime::Device& device(int ordinal) {
+  static std::mutex mutex;
+  static std::map<int, Device> devices;
+  const std::lock_guard lock(mutex);
+  return devices.try_emplace(ordinal, Driver::real(), ordinal).first->second;
+}
+
+const runtime::Device& simulated_device() {
+  static const SimulatedDevice device;
+  return device;
+}
+
+}  // namespace fusile::cuda

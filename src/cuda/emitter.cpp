@@ -1,0 +1,326 @@
+#include "cuda/emitter.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "support/error.h"
+#include "sym/simplify.h"
+
+namespace fusile::cuda {
+
+using ir::DType;
+using kernel::Instr;
+using Kind = Instr::Kind;
+
+namespace {
+
+template <class... Args>
+std::string digits(Args... args) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), args...).ptr};
+}
+
+void add_range(const Expr& position, const Expr& extent, When& when) {
+  when.push_back({position});
+  when.push_back(sym::less(position, extent));
+}
+
+}  // namespace
+
+std::string type_name(DType dtype) { return std::string(ir::info(dtype).code); }
+
+std::string spell(const ir::Literal& literal) {
+  const std::string type = type_name(literal.dtype);
+  if (literal.dtype == DType::Bool) return literal.bits != 0 ? "true" : "false";
+  if (ir::is_integer(literal.dtype) && literal.integer() != INT64_MIN) {
+    return format("{}({})", type, literal.integer());
+  }
+  if (literal.dtype == DType::F32 && std::isnormal(static_cast<float>(literal.real()))) {
+    return digits(static_cast<float>(literal.real()), std::chars_format::scientific) + "f";
+  }
+  if (literal.dtype == DType::F64 && std::isnormal(literal.real())) {
+    return digits(literal.real(), std::chars_format::scientific);
+  }
+  return format("from_bits<{}>(0x{})", type, digits(literal.bits, 16));
+}
+
+std::string combiner_name(ir::Op op) {
+  std::string name = to_string(op);
+  name[0] = static_cast<char>(name[0] - 'a' + 'A');
+  return name;
+}
+
+Emitter::Emitter(kernel::Kernel scheduled, sym::Oracle& oracle)
+    : kernel(std::move(scheduled)),
+      oracle(oracle),
+      axes_(all_axes(kernel)),
+      buffers_(kernel.buffers),
+      wide_(needs_wide_indices(kernel, oracle)),
+      facts_(&oracle.facts()),
+      guarded_(kernel.body),
+      next_variable_(kernel.loop_count) {
+  for (const kernel::Axis& axis : axes_) {
+    const sym::Cond is_positive = sym::less(0, axis.extent);
+    if (!oracle.facts().proves(is_positive)) oracle.imply(is_positive);
+  }
+  // The facts hold for every thread, so these conditions fold away only where no thread is outside.
+  for (Id id = 0; id < guarded_.size(); ++id) {
+    Instr& instr = guarded_[id];
+    if (instr.kind != Kind::Load && instr.kind != Kind::Bound && instr.kind != Kind::NonZero)
+      continue;
+    for (const kernel::Axis& axis : axes_) {
+      if (dependence.on(id, axis.var)) add_range(axis.var, axis.extent, instr.when);
+    }
+  }
+}
+
+void Emitter::close() {
+  out_.close();
+  scope_ = std::move(outer_scopes_.back());
+  outer_scopes_.pop_back();
+}
+
+Expr Emitter::variable(const std::optional<Expr>& extent) {
+  const sym::Symbol symbol{sym::Symbol::Kind::Loop, next_variable_++};
+  if (extent) {
+    facts_.bound(symbol, *extent);
+  } else {
+    facts_.assume({symbol});
+  }
+  return symbol;
+}
+
+Expr Emitter::define(const std::string& value, const std::optional<Expr>& extent) {
+  const auto [found, is_new] = scope_.indices.try_emplace(value);
+  if (is_new) {
+    found->second = variable(extent);
+    line("const I {} = {};", text(found->second), value);
+  }
+  return found->second;
+}
+
+Expr Emitter::define(const Expr& value, const std::optional<Expr>& extent) {
+  Expr simple = sym::simplify(value, facts_);
+  const bool says_no_more = !extent || facts_.proves(sym::less(simple, *extent));
+  if (simple.is_constant() || (simple.symbol() && says_no_more)) return simple;
+  return define(text(simple), extent);
+}
+
+Expr Emitter::define_or_return(const Expr& value, const Expr& extent) {
+  Expr index = variable(extent);
+  line("const I {} = {};", text(index), text(sym::simplify(value, facts_)));
+  line("if ({} >= {}) return;", text(index), text(extent));
+  return index;
+}
+
+Expr Emitter::block() {
+  return define(std::string(wide_ ? "I(blockIdx.y) * gridDim.x + blockIdx.x" : "blockIdx.x"));
+}
+
+std::string Emitter::text(const Expr& index) { return printer_(index); }
+
+std::string Emitter::text(const When& when) {
+  const std::optional<When> open = tidy(when);
+  if (!open || open->empty()) return open ? "true" : "false";
+  return join(*open, " && ", [&](const sym::Cond& cond) {
+    // What varies stands alone on the left, where neighbouring conditions can share it.
+    const Expr fixed = parts_of(cond.expr)[0].coefficient, varying = cond.expr - fixed;
+    if (cond.relation != sym::Cond::Relation::NonNegative || varying == 0) return printer_(cond);
+    return varying.terms().back().coefficient < 0
+               ? format("{} < {}", text(-varying), text(fixed + 1))
+               : format("{} >= {}", text(varying), text(-fixed));
+  });
+}
+
+std::optional<When> Emitter::tidy(const When& when) {
+  When open;
+  for (const sym::Cond& cond : when) {
+    const sym::Cond tight = alignment.tighten(cond);
+    const std::optional<bool> holds = facts_.decide(tight);
+    if (holds == false) return std::nullopt;
+    if (!holds) open.push_back(tight);
+  }
+  return conjoin(open);
+}
+
+Point Emitter::at(Position position) {
+  const auto substitute = [position](sym::Symbol symbol) {
+    const auto found = position.find(symbol);
+    return found != position.end() ? std::optional(found->second) : std::nullopt;
+  };
+  return {std::move(position), {guarded_, builder_, substitute, facts_}};
+}
+
+When Emitter::inside(const Point& point, std::span<const kernel::Axis> axes) {
+  When when;
+  for (const kernel::Axis& axis : axes) {
+    const auto found = point.position.find(axis.var);
+    if (found != point.position.end()) add_range(found->second, axis.extent, when);
+  }
+  return tidy(when).value_or(When{{-1}});
+}
+
+Id Emitter::given(const std::string& text, DType dtype) {
+  givens_.push_back(text);
+  const int slot = static_cast<int>(givens_.size()) - 1;
+  return builder_.add({.kind = Kind::Row, .dtype = dtype, .slot = slot}, facts_);
+}
+
+Id Emitter::load(int slot, const Expr& offset, const When& when) {
+  const DType dtype = buffers_[slot].dtype;
+  return builder_.add(
+      {.kind = Kind::Load, .dtype = dtype, .slot = slot, .index = offset, .when = when}, facts_);
+}
+
+Id Emitter::select(const When& when, Id value, Id otherwise) {
+  const Id test = builder_.add({.kind = Kind::Test, .when = when}, facts_);
+  return builder_.apply(ir::Op::Where, body_[value].dtype, {test, value, otherwise});
+}
+
+Id Emitter::apply(ir::Op op, Id a, Id b) { return builder_.apply(op, body_[a].dtype, {a, b}); }
+
+std::vector<Id> Emitter::missing(const std::vector<Id>& values) const {
+  std::vector<kernel::Effect> roots;
+  roots.reserve(values.size());
+  for (const Id value : values) roots.push_back({.value = value});
+  const auto is_named = [&](Id id) { return scope_.names.contains(id); };
+  std::vector<Id> ids = kernel::needed(body_, roots, is_named);
+  std::erase_if(ids, is_named);
+  return ids;
+}
+
+void Emitter::compute(const std::vector<Id>& values) {
+  // A load whose address comes from another load waits for the next round.
+  std::map<Id, size_t> rounds_needed;
+  std::vector<std::vector<Id>> rounds;
+  for (const Id id : missing(values)) {
+    size_t round = 0;
+    for (const Id operand : operands(body_[id])) round = std::max(round, rounds_needed[operand]);
+    if (body_[id].kind == Kind::Load) {
+      rounds.resize(std::max(rounds.size(), round + 1));
+      rounds[round++].push_back(id);
+    }
+    rounds_needed[id] = round;
+  }
+  for (const std::vector<Id>& loads : rounds) {
+    for (const Id id : missing(loads)) {
+      if (body_[id].kind != Kind::Load) write_value(id);
+    }
+    write_loads(loads);
+  }
+  for (const Id id : missing(values)) write_value(id);
+}
+
+std::string Emitter::name(Id value) const { return scope_.names.at(value); }
+
+void Emitter::write_value(Id id) {
+  const Instr& instr = body_[id];
+  const std::string value = expression(instr);
+  if (instr.kind == Kind::Constant || instr.kind == Kind::Row || instr.kind == Kind::Scalar) {
+    scope_.names[id] = value;
+  } else if (instr.kind == Kind::Bound) {
+    line("const I v{} = {};", id, value);
+    scope_.names[id] = format("i64(v{})", id);
+  } else {
+    const auto [found, is_new] = scope_.values.try_emplace(value, format("v{}", id));
+    if (is_new) line("const {} v{} = {};", type_name(instr.dtype), id, value);
+    scope_.names[id] = found->second;
+  }
+}
+
+std::string Emitter::expression(const Instr& instr) {
+  const std::string type = type_name(instr.dtype);
+  const std::string args = join(instr.args, ", ", [&](Id arg) { return name(arg); });
+  switch (instr.kind) {
+    case Kind::Constant:
+      return spell(instr.literal);
+    case Kind::Scalar:
+      return format("real{}", instr.slot);
+    case Kind::Row:
+      return givens_[instr.slot];
+    case Kind::Index: {
+      if (instr.index.varies()) return format("{}({})", type, text(instr.index));
+      auto found = std::ranges::find(integers_, instr.index);
+      if (found == integers_.end()) found = integers_.insert(found, instr.index);
+      return format("{}(integer{})", type, found - integers_.begin());
+    }
+    case Kind::Test:
+      return text(instr.when);
+    case Kind::Apply:
+      return ir::info(instr.op).yields == ir::Yields::Given
+                 ? format("{}<{}>({})", instr.op, type, args)
+                 : format("{}({})", instr.op, args);
+    case Kind::Round:
+      return format("round_to<{}>({})", type_name(instr.literal.dtype), args);
+    case Kind::Bound:
+      return format("{}<I>({}, {}, {})", instr.slot == 1 ? "wrapped_index" : "checked_index", args,
+                    text(instr.index), text(instr.when));
+    case Kind::NonZero:
+      return format("checked_divisor({}, {})", args, text(instr.when));
+    default:
+      throw InternalError("a schedule left a scan or a product to the emitter");
+  }
+}
+
+int Emitter::share(DType dtype, const Expr& elements) {
+  const int slot = static_cast<int>(buffers_.size());
+  buffers_.push_back({.id = -1, .dtype = dtype});
+  preamble_.line("auto* const b{} = reinterpret_cast<{}*>(shared + {});", slot, type_name(dtype),
+                 text(shared_bytes_));
+  shared_bytes_ =
+      shared_bytes_ + ceil_div(elements * ir::bytes(dtype), kVectorBytes) * kVectorBytes;
+  return slot;
+}
+
+std::string Emitter::parameters(size_t tensor_maps) const {
+  std::vector<std::string> list;
+  const auto add = [&](size_t count, std::string_view pattern) {
+    for (size_t i = 0; i < count; ++i) list.push_back(format(pattern, i));
+  };
+  add(tensor_maps, "const __grid_constant__ TensorMap map{}");
+  for (int slot = 0; slot < kernel.buffers.size(); ++slot) {
+    const kernel::Buffer& buffer = kernel.buffers[slot];
+    // A buffer that is updated in place may be read by one thread and written by another.
+    const bool is_loaded = std::ranges::any_of(
+        body_, [&](const Instr& instr) { return instr.kind == Kind::Load && instr.slot == slot; });
+    list.push_back(format("{}{}* {}b{}", buffer.written ? "" : "const ", type_name(buffer.dtype),
+                          buffer.written && is_loaded ? "" : "__restrict__ ", slot));
+  }
+  add(sizes_.all().size(), "I n{}");
+  add(integers_.size(), "i64 integer{}");
+  add(printer_.divisors().size(), "Divisor<I> d{}");
+  add(kernel.scalars.size(), "f64 real{}");
+  return join(list, ", ");
+}
+
+Code Emitter::finish(std::string schedule, const Expr& blocks, const Expr& threads,
+                     int most_threads, std::vector<TensorMap> tensor_maps) {
+  Writer source;
+  source.line("namespace fs {");
+  source.line("using I = {};", wide_ ? "i64" : "i32");
+  source.line("extern \"C\" __global__ void __launch_bounds__({})", most_threads);
+  source.open("{}({})", kernel.name, parameters(tensor_maps.size()));
+  if (shared_bytes_ != 0)
+    source.line("extern __shared__ __align__({}) char shared[];", kVectorBytes);
+  source.append(preamble_);
+  source.append(out_);
+  source.close();
+  source.line("}");
+
+  std::vector<Expr> sizes = sizes_.all();
+  sizes.insert(sizes.end(), integers_.begin(), integers_.end());
+  return {.name = kernel.name,
+          .schedule = std::move(schedule),
+          .source = source.text(),
+          .wide = wide_,
+          .tensor_maps = std::move(tensor_maps),
+          .sizes = std::move(sizes),
+          .divisors = printer_.divisors(),
+          .blocks = blocks,
+          .threads = threads,
+          .shared_bytes = shared_bytes_};
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,135 @@
+// Writes a kernel's source. A schedule says which points each thread takes; the emitter writes
+// their instructions out as scalar code, and joins neighbouring accesses into vectors.
+#pragma once
+
+#include <map>
+
+#include "cuda/accesses.h"
+#include "cuda/executable.h"
+#include "cuda/indices.h"
+#include "kernel/analysis.h"
+#include "kernel/builder.h"
+#include "support/text.h"
+
+namespace fusile::cuda {
+
+/// Values for some of the kernel's loop variables. They may lie outside their axes.
+using Position = std::map<sym::Symbol, Expr>;
+
+/// The kernel at one position. It gives instructions of the emitter's own body, which all points
+/// share. A point outside an axis loads nothing and fails no check that depends on that axis.
+struct Point {
+  Position position;
+  kernel::Rewriter rewrite;
+};
+
+/// In the source, `I` is the type of indices, `b3` is buffer 3 and `shared` is shared memory.
+class Emitter {
+ public:
+  Emitter(kernel::Kernel scheduled, sym::Oracle& oracle);
+  Emitter(const Emitter&) = delete;
+  Emitter& operator=(const Emitter&) = delete;
+
+  const kernel::Kernel kernel;
+  sym::Oracle& oracle;
+  kernel::Dependence dependence{kernel};
+  Alignment alignment{oracle};
+
+  // Statements. What is defined or computed between `open` and `close` is forgotten after it.
+  template <class... Args>
+  void line(std::string_view pattern, const Args&... args) {
+    out_.line(pattern, args...);
+  }
+  template <class... Args>
+  void open(std::string_view pattern, const Args&... args) {
+    out_.open(pattern, args...);
+    outer_scopes_.push_back(scope_);
+  }
+  void close();
+  /// A name that has not been used yet.
+  std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_used_++); }
+
+  // Indices. None is negative, and each is below its extent if it is given one.
+  /// One that the caller declares, as a loop does.
+  Expr variable(const std::optional<Expr>& extent = {});
+  Expr define(const std::string& value, const std::optional<Expr>& extent = {});
+  Expr define(const Expr& value, const std::optional<Expr>& extent = {});
+  /// Threads for which the value is not below `extent` return.
+  Expr define_or_return(const Expr& value, const Expr& extent);
+  /// The number of this block. There may be more than `finish` asked for.
+  Expr block();
+  std::string text(const Expr& index);
+  std::string text(const When& when);
+  const sym::Facts& facts() const { return facts_; }
+
+  // Values.
+  Point at(Position position);
+  /// That the point lies inside those of `axes` that it has a position on.
+  When inside(const Point& point, std::span<const kernel::Axis> axes);
+  When inside(const Point& point) { return inside(point, axes_); }
+  /// A value that the schedule has worked out itself, as for `point.rewrite.replace`.
+  Id given(const std::string& text, ir::DType dtype);
+  Id load(int slot, const Expr& offset, const When& when);
+  Id select(const When& when, Id value, Id otherwise);
+  Id apply(ir::Op op, Id a, Id b);
+  Id constant(ir::Literal literal) { return builder_.constant(literal); }
+  /// Writes out whatever these still need, loads first, so that many are in flight at once.
+  void compute(const std::vector<Id>& values);
+  /// Of a value that has been computed.
+  std::string name(Id value) const;
+
+  // Memory.
+  /// A Store or a Scatter at a point, which takes place only if that is inside.
+  Access access(Point& point, const kernel::Effect& effect);
+  /// Computes their values, along with any `values` more, and then stores them.
+  void store(std::vector<Access> accesses, std::vector<Id> values = {});
+  /// The slot of a new buffer in shared memory. It is named from the kernel's start.
+  int share(ir::DType dtype, const Expr& elements);
+  const Expr& shared_bytes() const { return shared_bytes_; }
+
+  /// `threads` to a block must never exceed `most_threads`.
+  Code finish(std::string schedule, const Expr& blocks, const Expr& threads, int most_threads,
+              std::vector<TensorMap> tensor_maps = {});
+
+ private:
+  struct Scope {
+    std::map<Id, std::string> names;
+    std::map<std::string, std::string> values;  // by their text
+    std::map<std::string, Expr> indices;        // likewise
+  };
+
+  std::vector<Id> missing(const std::vector<Id>& values) const;
+  void write_value(Id id);
+  std::string expression(const kernel::Instr& instr);
+  void write_loads(const std::vector<Id>& loads);
+  void write_load(const std::vector<Access>& vector);
+  void write_store(const std::vector<Access>& vector);
+  std::string address(const Access& access);
+  std::string each_condition(const std::vector<Access>& vector);
+  std::optional<When> tidy(const When& when);
+  std::string parameters(size_t tensor_maps) const;
+
+  std::vector<kernel::Axis> axes_;
+  std::vector<kernel::Buffer> buffers_;  // the kernel's, then the shared ones
+  const bool wide_;
+  sym::Facts facts_;
+  kernel::Sizes sizes_;
+  IndexPrinter printer_{sizes_, facts_};
+  std::vector<Expr> integers_;  // parameters that are values rather than indices
+  kernel::Body guarded_, body_;
+  kernel::Builder builder_{body_};
+  std::vector<std::string> givens_;
+  Scope scope_;
+  std::vector<Scope> outer_scopes_;
+  Writer preamble_, out_;
+  Expr shared_bytes_;
+  int next_variable_;
+  int names_used_ = 0;
+};
+
+/// As CUDA C++ spells them.
+std::string type_name(ir::DType dtype);
+std::string spell(const ir::Literal& literal);
+std::string combiner_name(ir::Op op);
+
+}  // namespace fusile::cuda

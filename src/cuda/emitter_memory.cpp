@@ -1,0 +1,102 @@
+// The emitter's loads and stores.
+#include <algorithm>
+
+#include "cuda/emitter.h"
+
+namespace fusile::cuda {
+
+using kernel::Instr;
+
+Access Emitter::access(Point& point, const kernel::Effect& effect) {
+  const kernel::Effect here = point.rewrite(effect);
+  return {here.slot, here.offset, inside(point), {here.value}, here.combiner};
+}
+
+void Emitter::write_loads(const std::vector<Id>& loads) {
+  std::vector<Access> accesses;
+  for (const Id id : loads) {
+    const Instr& load = body_[id];
+    if (std::optional<When> when = tidy(load.when)) {
+      accesses.push_back({load.slot, load.index, std::move(*when), {id}});
+    } else {
+      scope_.names[id] = spell({load.dtype, 0});
+    }
+  }
+  for (const auto& vector : join_accesses(merge_loads(std::move(accesses)), buffers_, alignment)) {
+    write_load(vector);
+  }
+}
+
+void Emitter::write_load(const std::vector<Access>& vector) {
+  const std::string loaded = fresh("a"), from = address(vector[0]);
+  const When all = when_all(vector).value(), any = when_any(vector);
+  if (all.empty()) {
+    line("const auto {} = load<{}>({});", loaded, vector.size(), from);
+  } else {
+    line("Vec<{}, {}> {}{};", type_name(buffers_[vector[0].slot].dtype), vector.size(), loaded,
+         "{}");
+    line("if ({}) {} = load<{}>({});", text(all), loaded, vector.size(), from);
+  }
+  if (!std::ranges::is_permutation(all, any)) {
+    line("else if ({}) {} = load_some({}, {});", text(any), loaded, from, each_condition(vector));
+  }
+  for (size_t i = 0; i < vector.size(); ++i) {
+    for (const Id id : vector[i].values) scope_.names[id] = format("{}[{}]", loaded, i);
+  }
+}
+
+void Emitter::store(std::vector<Access> accesses, std::vector<Id> values) {
+  std::erase_if(accesses, [&](Access& access) {
+    const std::optional<When> when = tidy(access.when);
+    if (when) access.when = *when;
+    return !when;
+  });
+  for (Access& access : accesses) {
+    // `pack` narrows two floats at a time.
+    const Instr& value = body_[access.values[0]];
+    if (ir::is_narrow_float(value.dtype) && value.kind == Instr::Kind::Apply &&
+        value.op == ir::Op::Cast && body_[value.args[0]].dtype == ir::DType::F32) {
+      access.values = value.args;
+    }
+    const std::vector<Id> used =
+        operands(kernel::Effect{.value = access.values[0], .offset = access.offset});
+    values.insert(values.end(), used.begin(), used.end());
+  }
+  compute(values);
+  for (const auto& vector : join_accesses(std::move(accesses), buffers_, alignment)) {
+    write_store(vector);
+  }
+}
+
+void Emitter::write_store(const std::vector<Access>& vector) {
+  const std::string to = address(vector[0]);
+  const When all = when_all(vector).value(), any = when_any(vector);
+  const std::string guard = all.empty() ? "" : format("if ({}) ", text(all));
+  const std::string values = join(vector, ", ", [&](const Access& a) { return name(a.values[0]); });
+  if (vector[0].combiner) {
+    return line("{}combine_atomically<{}>({}, {});", guard, combiner_name(*vector[0].combiner), to,
+                values);
+  }
+  const std::string packed =
+      format("pack<{}>({})", type_name(buffers_[vector[0].slot].dtype), values);
+  line("{}store({}, {});", guard, to, packed);
+  if (!std::ranges::is_permutation(all, any)) {
+    line("else if ({}) store_some({}, {}, {});", text(any), to, packed, each_condition(vector));
+  }
+}
+
+// The constant is added to the pointer, where it becomes part of the instruction.
+std::string Emitter::address(const Access& access) {
+  const Expr base = without_constant(access.offset), constant = access.offset.constant_part();
+  std::string sum = format("b{}", access.slot);
+  for (const Expr& part : {base, constant}) {
+    if (part != 0) sum += " + " + printer_.operand(part);
+  }
+  return sum;
+}
+
+std::string Emitter::each_condition(const std::vector<Access>& vector) {
+  return join(vector, ", ", [&](const Access& access) { return text(access.when); });
+}
+
+}  // namespace fusile::cuda

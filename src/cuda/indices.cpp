@@ -1,0 +1,126 @@
+#include "cuda/indices.h"
+
+#include <algorithm>
+
+#include "cuda/alignment.h"
+#include "kernel/analysis.h"
+#include "support/text.h"
+
+namespace fusile::cuda {
+namespace {
+
+using kernel::Axis;
+using Kind = sym::AtomNode::Kind;
+
+// Leaves room for the threads of the last block, whose positions run past the end.
+constexpr int64_t kLargestNarrow = (int64_t{1} << 31) - (1 << 22);
+
+/// Collects sizes that between them bound every number that an index is worked out from.
+class Magnitudes {
+ public:
+  Magnitudes(const kernel::Kernel& kernel, const sym::Facts& facts)
+      : kernel_(kernel), axes_(all_axes(kernel)), facts_(facts) {}
+
+  Expr add(const Expr& index) {
+    Expr sum;
+    for (const auto& [varying, coefficient] : parts_of(index)) {
+      Expr product = of_size(coefficient);
+      if (product.is_constant() && product.constant_part() > kLargestNarrow) return note(product);
+      for (const sym::Term& term : varying.terms()) {
+        for (const sym::Atom& atom : term.factors) product = product * of_atom(*atom);
+      }
+      sum = sum + product;
+    }
+    return note(sum);
+  }
+
+  std::vector<Expr> all;
+
+ private:
+  Expr note(const Expr& size) {
+    if (std::ranges::count(all, size) == 0) all.push_back(size);
+    return size;
+  }
+
+  // Negation could wrap, and being 1 short does not matter.
+  Expr of_size(const Expr& size) {
+    return note(facts_.proves({size}) ? size : max(size, -1 - size));
+  }
+
+  Expr of_atom(const sym::AtomNode& atom) {
+    if (atom.kind == Kind::Symbol) {
+      return atom.symbol.kind == sym::Symbol::Kind::Data
+                 ? of_size(kernel_.body[atom.symbol.id].index)
+                 : std::ranges::find(axes_, atom.symbol, &Axis::var)->extent - 1;
+    }
+    const Expr a = add(atom.a), b = add(atom.b);
+    if (atom.kind == Kind::Mod) return b;
+    if (atom.kind != Kind::FloorDiv) return max(a, b);
+    return b == atom.b ? a / b + 1 : a;
+  }
+
+  const kernel::Kernel& kernel_;
+  std::vector<Axis> axes_;
+  const sym::Facts& facts_;
+};
+
+}  // namespace
+
+std::vector<Axis> all_axes(const kernel::Kernel& kernel) {
+  std::vector<Axis> axes = kernel.outer;
+  for (const kernel::Stage& stage : kernel.stages) {
+    for (const Axis& axis : stage.axes) {
+      if (std::ranges::count(axes, axis.var, &Axis::var) == 0) axes.push_back(axis);
+    }
+  }
+  if (kernel.product) axes.push_back(kernel.product->depth);
+  if (kernel.chunks) {
+    axes.push_back({kernel.chunks->number, ceil_div(count(kernel.outer), kernel.chunks->rows)});
+  }
+  return axes;
+}
+
+bool needs_wide_indices(const kernel::Kernel& kernel, sym::Oracle& oracle) {
+  Magnitudes magnitudes(kernel, oracle.facts());
+  for (const kernel::Stage& stage : kernel.stages) {
+    magnitudes.add(count(kernel.outer) * count(stage.axes));
+    for (const kernel::Effect& effect : stage.effects) magnitudes.add(effect.offset);
+  }
+  for (const kernel::Instr& instr : kernel.body) {
+    // A size that is only used as a value, such as a seed, is a 64-bit parameter of its own.
+    if (instr.kind != kernel::Instr::Kind::Index || instr.index.varies())
+      magnitudes.add(instr.index);
+    for (const sym::Cond& cond : instr.when) magnitudes.add(cond.expr);
+  }
+  if (kernel.product) {
+    magnitudes.add(kernel.product->a.offset);
+    magnitudes.add(kernel.product->b.offset);
+    magnitudes.add(kernel.product->depth.extent);
+  }
+  // The largest come last, and what is learnt of them often settles the rest.
+  return !std::all_of(magnitudes.all.rbegin(), magnitudes.all.rend(), [&](const Expr& size) {
+    return oracle.ask(sym::at_most(size, kLargestNarrow));
+  });
+}
+
+// Loop variables are not called i8, i16 and so on, as those are types.
+std::string IndexPrinter::symbol(sym::Symbol symbol) {
+  return format("{}{}", symbol.kind == sym::Symbol::Kind::Loop ? "j" : "v", symbol.id);
+}
+
+std::string IndexPrinter::atom(const sym::AtomNode& atom) {
+  const bool divides = atom.kind == Kind::FloorDiv || atom.kind == Kind::Mod;
+  if (!divides || atom.b.varies() || !facts_.proves(sym::less(0, atom.b))) {
+    return kernel::IndexPrinter::atom(atom);
+  }
+  std::string divisor = sizes_.name(atom.b.constant_part());
+  if (!atom.b.is_constant()) {
+    auto found = std::ranges::find(divisors_, atom.b);
+    if (found == divisors_.end()) found = divisors_.insert(found, atom.b);
+    divisor = format("d{}", found - divisors_.begin());
+  }
+  return format("{}{}<I>({}, {})", facts_.proves({atom.a}) ? "" : "signed_",
+                atom.kind == Kind::Mod ? "modulo" : "quotient", (*this)(atom.a), divisor);
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,29 @@
+// Index arithmetic on a GPU: 32 bits where that is enough, and no division instruction.
+#pragma once
+
+#include "kernel/kernel.h"
+#include "kernel/sizes.h"
+#include "sym/oracle.h"
+
+namespace fusile::cuda {
+
+/// Every axis of the kernel, its chunks and its product's depth among them.
+std::vector<kernel::Axis> all_axes(const kernel::Kernel& kernel);
+
+/// Whether an index, or a step on the way to one, may not fit 32 bits.
+bool needs_wide_indices(const kernel::Kernel& kernel, sym::Oracle& oracle);
+
+/// Divides by a size through a multiplier that the host works out: parameter d0, d1 and so on.
+class IndexPrinter final : public kernel::IndexPrinter {
+ public:
+  using kernel::IndexPrinter::IndexPrinter;
+  const std::vector<sym::Expr>& divisors() const { return divisors_; }
+
+ private:
+  std::string symbol(sym::Symbol symbol) override;
+  std::string atom(const sym::AtomNode& atom) override;
+
+  std::vector<sym::Expr> divisors_;
+};
+
+}  // namespace fusile::cuda

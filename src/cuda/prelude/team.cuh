@@ -1,0 +1,113 @@
+// Reductions and scans among the threads that share a row.
+#pragma once
+
+#include "ops.cuh"
+
+namespace fs {
+
+#define FS_COMBINER(Name, function)      \
+  struct Name {                          \
+    template <class T>                   \
+    static FS_INLINE T apply(T a, T b) { \
+      return function(a, b);             \
+    }                                    \
+  };
+FS_COMBINER(Add, add)
+FS_COMBINER(Mul, mul)
+FS_COMBINER(Min, min)
+FS_COMBINER(Max, max)
+
+constexpr int kWarp = 32, kMostWarps = 16;
+
+template <class Combiner, class T>
+FS_INLINE void combine_atomically(T* address, T value) {
+  Bits<T>* const word = reinterpret_cast<Bits<T>*>(address);
+  if constexpr (kSame<Combiner, Add> && kFloat<T>) {
+    atomicAdd(address, value);
+  } else if constexpr (kSame<Combiner, Add>) {
+    atomicAdd(word, bits_of(value));
+  } else {
+    Bits<T> expected, seen = 0;
+    do {
+      expected = seen;
+      seen = atomicCAS(word, expected, bits_of(Combiner::apply(from_bits<T>(expected), value)));
+    } while (seen != expected);
+  }
+}
+
+// N separate reductions. Among each `size` neighbouring threads, those that are a multiple of
+// `Columns` apart are all left with their total.
+template <class Combiner, int Columns, class T, int N>
+FS_INLINE void reduce_in_warp(T (&values)[N], int size) {
+#pragma unroll
+  for (int distance = Columns; distance < kWarp; distance *= 2) {
+    if (distance >= size) break;
+#pragma unroll
+    for (T& value : values) value = Combiner::apply(value, __shfl_xor_sync(~0u, value, distance));
+  }
+}
+
+// The same for a whole block, in two halves with a barrier between them.
+template <class Combiner, int Columns, class T, int N>
+FS_INLINE void publish(T (&values)[N], T* scratch) {
+  reduce_in_warp<Combiner, Columns>(values, kWarp);
+  const u32 warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  if (lane >= Columns) return;
+#pragma unroll
+  for (int i = 0; i < N; ++i) scratch[(i * kMostWarps + warp) * Columns + lane] = values[i];
+}
+
+template <class Combiner, int Columns, class T, int N>
+FS_INLINE void collect(T (&values)[N], const T* scratch, u32 size, T identity) {
+  constexpr int kEntries = kMostWarps * Columns, kReaders = kEntries < kWarp ? kEntries : kWarp;
+#pragma unroll
+  for (T& value : values) value = identity;
+#pragma unroll
+  for (int first = 0; first < kEntries; first += kReaders) {
+    const u32 entry = first + threadIdx.x % kReaders;
+    if (entry >= size / kWarp * Columns) break;
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      values[i] = Combiner::apply(values[i], scratch[i * kEntries + entry]);
+  }
+  reduce_in_warp<Combiner, Columns>(values, kReaders);
+}
+
+// Each of `size` threads holds N neighbouring elements, which follow those of the thread before it.
+// Makes them running totals that go on from `carry`, and moves `carry` past the last thread's.
+// Only a team that is a whole block has scratch.
+template <class Combiner, class T, int N>
+FS_INLINE void scan(T (&values)[N], T& carry, int size, T* scratch = nullptr) {
+#pragma unroll
+  for (int i = 1; i < N; ++i) values[i] = Combiner::apply(values[i - 1], values[i]);
+  const int lanes = size < kWarp ? size : kWarp, lane = threadIdx.x & (lanes - 1);
+  T through = values[N - 1];  // the total of this warp's threads up to and with this one
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    if (distance >= lanes) break;
+    const T earlier = __shfl_up_sync(~0u, through, distance, lanes);
+    if (lane >= distance) through = Combiner::apply(earlier, through);
+  }
+  T before = carry;
+  if (size > kWarp) {
+    __syncthreads();  // until the last exchange has been read
+    if (lane == kWarp - 1) scratch[threadIdx.x / kWarp] = through;
+    __syncthreads();
+#pragma unroll 1
+    for (int warp = 0; warp < size / kWarp; ++warp) {
+      if (warp == threadIdx.x / kWarp) before = carry;
+      carry = Combiner::apply(carry, scratch[warp]);
+    }
+  } else {
+    carry =
+        Combiner::apply(carry, lanes > 1 ? __shfl_sync(~0u, through, lanes - 1, lanes) : through);
+  }
+  if (lanes > 1) {
+    const T earlier = __shfl_up_sync(~0u, through, 1, lanes);
+    if (lane > 0) before = Combiner::apply(before, earlier);
+  }
+#pragma unroll
+  for (T& value : values) value = Combiner::apply(before, value);
+}
+
+}  // namespace fs

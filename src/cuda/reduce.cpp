@@ -1,0 +1,378 @@
+#include <algorithm>
+
+#include "cuda/rows.h"
+#include "cuda/schedules.h"
+
+namespace fusile::cuda {
+namespace {
+
+using kernel::Effect;
+using kernel::Instr;
+using Keeps = Team::Keeps;
+
+// For teams within a warp.
+constexpr int kBlockThreads = 128;
+
+/// One of the points that a thread takes at once.
+struct Sample {
+  Point point;
+  size_t row;  // among the thread's own
+  Expr unit;
+  int lane;  // within the unit, counting through the rows
+};
+
+class RowWriter {
+ public:
+  RowWriter(Emitter& emitter, const Gpu& gpu)
+      : e_(emitter), kernel_(emitter.kernel), layout_(lay_out_rows(emitter, gpu.shared_bytes)) {}
+
+  Code run() {
+    const Expr size = team_.threads * team_.columns;
+    const Expr threads = team_.is_block ? size : kBlockThreads;
+    const Expr thread = e_.define("threadIdx.x", threads);
+    column_ = e_.define(thread % team_.columns, team_.columns);
+    rank_ = e_.define(thread / team_.columns % team_.threads, team_.threads);
+    place_units();
+    for (const auto& [load, stage] : layout_.stashed) {
+      const Tiling& tiling = layout_.inner[stage];
+      const int lanes = tiling.points() * layout_.outer.points();
+      stash_[load] = e_.share(kernel_.body[load].dtype, tiling.units() * team_.columns * lanes);
+    }
+
+    const Expr jobs = kernel_.chunks ? ceil_div(count(kernel_.outer), kernel_.chunks->rows)
+                                     : layout_.outer.units();
+    const Expr in_block = team_.is_block ? team_.columns : kBlockThreads / team_.threads;
+    const Expr own = team_.is_block ? column_ : thread / size * team_.columns + column_;
+    const Expr job = e_.block() * in_block + own;
+    // Threads may only leave with all those that they would shuffle or wait with.
+    is_free_ = team_.threads == 1 || (team_.columns == 1 && (team_.is_block || size == kWarp));
+    const Expr index = is_free_ ? e_.define_or_return(job, jobs) : e_.define(job);
+    kernel_.chunks ? write_chunk(index) : write_row(layout_.outer.locate(e_, index, {}));
+    return e_.finish("reduce", ceil_div(jobs, in_block), threads,
+                     static_cast<int>(threads.constant().value_or(kLargestTeam)));
+  }
+
+ private:
+  // A thread's units lie a team apart, or a warp apart where that makes the distance a constant.
+  void place_units() {
+    first_ = rank_;
+    step_ = team_.threads;
+    if (!team_.is_block || step_.is_constant() || layout_.running) return;
+    first_ = e_.define(rank_ / kWarp * (kWarp * team_.unroll) + rank_ % kWarp);
+    step_ = kWarp;
+  }
+
+  void write_chunk(const Expr& chunk) {
+    const Position start{{kernel_.chunks->number, chunk}};
+    const Expr& length = kernel_.chunks->rows;
+    std::vector<Access> results;
+    if (team_.keeps == Keeps::Registers) results = declare_partials(start);
+
+    const Expr rows = count(kernel_.outer);
+    const Expr row = e_.variable(is_free_ ? std::optional(rows) : std::nullopt);
+    row_in_chunk_ = row - chunk * length;
+    const Expr end = is_free_ ? min(chunk * length + length, rows) : chunk * length + length;
+    const std::string name = e_.text(row);
+    e_.line("#pragma unroll 1");
+    e_.open("for (I {} = {}; {} < {}; ++{})", name, e_.text(chunk * length), name, e_.text(end),
+            name);
+    write_row(layout_.outer.locate(e_, row, start));
+    if (team_.is_block && !results_.empty()) synchronise();  // before the scratch is used again
+    e_.close();
+    e_.store(std::move(results));
+  }
+
+  /// Gives each point of each Partial effect a register. Returns their stores.
+  std::vector<Access> declare_partials(const Position& chunk) {
+    std::vector<Access> stores;
+    for (size_t i = 0; i < kernel_.stages.size(); ++i) {
+      for (const Effect& effect : kernel_.stages[i].effects) {
+        if (effect.kind != Effect::Kind::Partial) continue;
+        for (Sample& sample : take(i, {chunk}, first_)) {
+          const std::string name = partials_[&effect].emplace_back(e_.fresh("p"));
+          e_.line("{} {} = {};", type_name(dtype(effect)), name, spell(identity(effect)));
+          stores.push_back({effect.slot,
+                            sample.point.rewrite(effect.offset),
+                            owned(sample, i),
+                            {e_.given(name, dtype(effect))}});
+        }
+      }
+    }
+    return stores;
+  }
+
+  void write_row(const std::vector<Position>& rows) {
+    for (size_t i = 0; i < kernel_.stages.size(); ++i) {
+      const kernel::Stage& stage = kernel_.stages[i];
+      if (i > 0 && updates_in_place(stage)) synchronise();
+      const std::vector<Total> totals = declare_totals(stage, rows.size());
+      const bool loops = team_.keeps != Keeps::Registers && !stage.axes.empty();
+      std::vector<Sample> samples = take(i, rows, loops ? open_loop(i, rows) : first_);
+      write_effects(i, samples, totals);
+      if (loops) e_.close();
+      share_totals(totals, rows.size());
+    }
+  }
+
+  bool updates_in_place(const kernel::Stage& stage) const {
+    return std::ranges::any_of(stage.effects, [&](const Effect& effect) {
+      return effect.kind == Effect::Kind::Store &&
+             std::ranges::any_of(kernel_.body, [&](const Instr& instr) {
+               return instr.kind == Instr::Kind::Load && instr.slot == effect.slot;
+             });
+    });
+  }
+
+  void synchronise() {
+    if (team_.threads != 1) e_.line(team_.is_block ? "__syncthreads();" : "__syncwarp();");
+  }
+
+  /// Computes what is the same all along the row, and returns the thread's first unit in the loop.
+  Expr open_loop(size_t index, const std::vector<Position>& rows) {
+    const kernel::Stage& stage = kernel_.stages[index];
+    std::vector<Id> invariants;
+    for (size_t row = 0; row < rows.size(); ++row) {
+      Point point = at(rows[row], row);
+      for (const Id id : needed(kernel_.body, stage.effects)) {
+        const auto varies = [&](const kernel::Axis& axis) {
+          return e_.dependence.on(id, axis.var);
+        };
+        if (std::ranges::none_of(stage.axes, varies)) invariants.push_back(point.rewrite(id));
+      }
+    }
+    e_.compute(invariants);
+
+    // In a scan every thread takes part in every step.
+    const Expr units = layout_.inner[index].units(), unit = e_.variable(units);
+    const std::string name = e_.text(unit);
+    e_.line("#pragma unroll 1");
+    e_.open("for (I {} = {}; {} < {}; {} += {})", name, e_.text(layout_.running ? 0 : first_), name,
+            e_.text(units), name, e_.text(team_.threads * team_.unroll));
+    return layout_.running ? unit + first_ : unit;
+  }
+
+  Point at(Position position, size_t row) {
+    Point point = e_.at(std::move(position));
+    for (const auto& [id, values] : results_) point.rewrite.replace(id, values[row]);
+    return point;
+  }
+
+  std::vector<Sample> take(size_t stage, const std::vector<Position>& rows, const Expr& first) {
+    const Tiling& tiling = layout_.inner[stage];
+    std::vector<Sample> samples;
+    for (int k = 0; k < team_.unroll; ++k) {
+      const Expr unit = first + step_ * k;
+      if (k > 0 && e_.facts().proves(sym::at_most(tiling.units(), unit))) break;
+      int lane = 0;
+      for (size_t row = 0; row < rows.size(); ++row) {
+        for (Position& position : tiling.locate(e_, unit, rows[row])) {
+          samples.push_back({at(std::move(position), row), row, unit, lane++});
+        }
+      }
+    }
+    return samples;
+  }
+
+  /// Every thread computes a stage that has no axes, but only the first one's effects count.
+  When in_row(const Sample& sample, size_t stage) {
+    const std::vector<kernel::Axis>& axes = kernel_.stages[stage].axes;
+    return axes.empty() ? When{sym::less(rank_, 1)} : e_.inside(sample.point, axes);
+  }
+
+  When owned(const Sample& sample, size_t stage) {
+    When when = e_.inside(sample.point);
+    if (kernel_.stages[stage].axes.empty()) when.push_back(sym::less(rank_, 1));
+    return when;
+  }
+
+  ir::DType dtype(const Effect& effect) const { return kernel_.body[effect.value].dtype; }
+  ir::Literal identity(const Effect& effect) const {
+    return ir::identity(*effect.combiner, dtype(effect));
+  }
+
+  /// A variable that a thread combines values into.
+  struct Update {
+    std::string name;
+    ir::Op op;
+    Id value;
+  };
+
+  /// An array with an element for each of the thread's rows: a row result, or a scan's carry.
+  struct Total {
+    std::string name;
+    Effect effect;
+  };
+
+  std::vector<Total> declare_totals(const kernel::Stage& stage, size_t rows) {
+    std::vector<Total> totals;
+    for (const Effect& effect : stage.effects) {
+      if (effect.kind == Effect::Kind::Reduce) totals.push_back({e_.fresh("r"), effect});
+    }
+    if (layout_.running) {
+      const Instr& running = kernel_.body[*layout_.running];
+      totals.push_back({"carry", {.value = running.args[0], .combiner = running.op}});
+    }
+    for (const auto& [name, effect] : totals) {
+      const std::vector<std::string> identities(rows, spell(identity(effect)));
+      e_.line("{} {}[] = {{}};", type_name(dtype(effect)), name, join(identities, ", "));
+    }
+    return totals;
+  }
+
+  void write_effects(size_t stage, std::vector<Sample>& samples, const std::vector<Total>& totals) {
+    std::vector<Access> stores = use_stash(stage, samples);
+    std::vector<Update> updates;
+    for (const Total& total : totals) {
+      layout_.running ? write_scan(total, samples) : reduce(total, stage, samples, updates);
+    }
+    for (const Effect& effect : kernel_.stages[stage].effects) {
+      for (size_t i = 0; i < samples.size() && effect.kind != Effect::Kind::Reduce; ++i) {
+        Access store = e_.access(samples[i].point, effect);
+        store.when = owned(samples[i], stage);
+        if (const auto found = partials_.find(&effect); found != partials_.end()) {
+          const When is_row = e_.inside(samples[i].point, kernel_.outer);
+          updates.push_back({found->second[i], *effect.combiner,
+                             e_.select(is_row, store.values[0], e_.constant(identity(effect)))});
+        } else {
+          stores.push_back(effect.kind == Effect::Kind::Partial ? add_in_memory(store) : store);
+        }
+      }
+    }
+    std::vector<Id> values;
+    values.reserve(updates.size());
+    for (const Update& update : updates) values.push_back(update.value);
+    e_.store(std::move(stores), values);
+    for (const auto& [name, op, value] : updates)
+      e_.line("{} = {}({}, {});", name, op, name, e_.name(value));
+  }
+
+  /// A partial result that registers cannot hold. No other thread touches its element.
+  Access add_in_memory(Access store) {
+    const sym::Cond has_begun = sym::less(0, row_in_chunk_);
+    When when = store.when;
+    when.push_back(has_begun);
+    const Id value = store.values[0];
+    const Id sum = e_.apply(*store.combiner, e_.load(store.slot, store.offset, when), value);
+    return {store.slot, store.offset, store.when, {e_.select({has_begun}, sum, value)}};
+  }
+
+  /// A thread reads back only what it put there itself. Returns the stores that this stage owes.
+  std::vector<Access> use_stash(size_t stage, std::vector<Sample>& samples) {
+    const Tiling& tiling = layout_.inner[stage];
+    const int lanes = tiling.points() * layout_.outer.points();
+    std::vector<Access> stores;
+    for (const auto& [load, first_stage] : layout_.stashed) {
+      const bool is_alike = std::ranges::equal(tiling.axes, layout_.inner[first_stage].axes, {},
+                                               &kernel::Axis::var, &kernel::Axis::var);
+      if (stage < first_stage || !is_alike) continue;
+      for (Sample& sample : samples) {
+        const Expr offset = (sample.unit * team_.columns + column_) * lanes + sample.lane;
+        const When when{sym::less(sample.unit, tiling.units())};
+        if (stage == first_stage) {
+          stores.push_back({stash_[load], offset, when, {sample.point.rewrite(load)}});
+        } else {
+          sample.point.rewrite.replace(load, e_.load(stash_[load], offset, when));
+        }
+      }
+    }
+    return stores;
+  }
+
+  Id pairwise(ir::Op op, std::span<const Id> values) {
+    if (values.size() == 1) return values[0];
+    const Id low = pairwise(op, values.first(values.size() / 2));
+    return e_.apply(op, low, pairwise(op, values.subspan(values.size() / 2)));
+  }
+
+  // Points that are inside the row under the same conditions share one select.
+  void reduce(const Total& total, size_t stage, std::vector<Sample>& samples,
+              std::vector<Update>& updates) {
+    const ir::Op op = *total.effect.combiner;
+    for (size_t row = 0; row < layout_.outer.points(); ++row) {
+      std::vector<std::pair<When, std::vector<Id>>> runs;
+      for (Sample& sample : samples) {
+        if (sample.row != row) continue;
+        const When when = in_row(sample, stage);
+        if (runs.empty() || runs.back().first != when) runs.push_back({when, {}});
+        runs.back().second.push_back(sample.point.rewrite(total.effect.value));
+      }
+      std::vector<Id> terms;
+      terms.reserve(runs.size());
+      for (const auto& [when, values] : runs) {
+        terms.push_back(e_.select(when, pairwise(op, values), e_.constant(identity(total.effect))));
+      }
+      updates.push_back({format("{}[{}]", total.name, row), op, pairwise(op, terms)});
+    }
+  }
+
+  // What lies past the row's end comes last, so it spoils nothing that is stored.
+  void write_scan(const Total& carry, std::vector<Sample>& samples) {
+    const ir::DType type = dtype(carry.effect);
+    std::vector<Id> values;
+    values.reserve(samples.size());
+    for (Sample& sample : samples) values.push_back(sample.point.rewrite(carry.effect.value));
+    e_.compute(values);
+    const std::string scratch =
+        team_.is_block ? format(", b{}", e_.share(type, scratch_elements(1, 1))) : "";
+    const size_t width = layout_.inner[0].points();
+    for (size_t first = 0; first < samples.size(); first += width) {
+      const std::string name = e_.fresh("s");
+      e_.line(
+          "{} {}[] = {{}};", type_name(type), name,
+          join(std::span(values).subspan(first, width), ", ", [&](Id id) { return e_.name(id); }));
+      e_.line("scan<{}>({}, {}[0], {}{});", combiner_name(*carry.effect.combiner), name, carry.name,
+              e_.text(team_.threads), scratch);
+      for (size_t i = 0; i < width; ++i) {
+        samples[first + i].point.rewrite.replace(*layout_.running,
+                                                 e_.given(format("{}[{}]", name, i), type));
+      }
+    }
+  }
+
+  /// Leaves every thread of the team with the stage's row results.
+  void share_totals(const std::vector<Total>& totals, size_t rows) {
+    if (layout_.running) return;
+    std::vector<std::string> after_barrier;
+    for (const auto& [name, effect] : totals) {
+      const std::string kind = format("<{}, {}>", combiner_name(*effect.combiner), team_.columns);
+      const std::string size = e_.text(team_.threads * team_.columns);
+      if (team_.is_block) {
+        const int slot =
+            e_.share(dtype(effect), scratch_elements(team_.columns, static_cast<int>(rows)));
+        e_.line("publish{}({}, b{});", kind, name, slot);
+        after_barrier.push_back(
+            format("collect{}({}, b{}, {}, {});", kind, name, slot, size, spell(identity(effect))));
+      } else if (team_.threads != 1) {
+        e_.line("reduce_in_warp{}({}, {});", kind, name, size);
+      }
+      const auto is_result = [slot = effect.slot](const Instr& instr) {
+        return instr.kind == Instr::Kind::Row && instr.slot == slot;
+      };
+      const auto id =
+          static_cast<Id>(std::ranges::find_if(kernel_.body, is_result) - kernel_.body.begin());
+      results_[id].clear();
+      for (size_t row = 0; row < rows; ++row)
+        results_[id].push_back(e_.given(format("{}[{}]", name, row), dtype(effect)));
+    }
+    if (!after_barrier.empty()) synchronise();
+    for (const std::string& line : after_barrier) e_.line("{}", line);
+  }
+
+  Emitter& e_;
+  const kernel::Kernel& kernel_;
+  const RowLayout layout_;
+  const Team& team_ = layout_.team;
+  Expr column_, rank_;  // this thread's place in its team
+  Expr first_, step_;   // its units
+  Expr row_in_chunk_;
+  bool is_free_ = false;
+  std::map<Id, std::vector<Id>> results_;  // by Row instruction, for each of the thread's rows
+  std::map<Id, int> stash_;                // slots, by load
+  std::map<const Effect*, std::vector<std::string>> partials_;  // by sample
+};
+
+}  // namespace
+
+Code schedule_reduce(Emitter& emitter, const Gpu& gpu) { return RowWriter(emitter, gpu).run(); }
+
+}  // namespace fusile::cuda

@@ -1,0 +1,144 @@
+#include "cuda/rows.h"
+
+#include <algorithm>
+
+namespace fusile::cuda {
+namespace {
+
+using kernel::Axis;
+using kernel::Effect;
+using kernel::Instr;
+using kernel::Stage;
+
+// For each thread: the registers that may hold a row, the points that it may take at once, and the
+// bytes that it has on their way. One that keeps the row loads all of its share at the start.
+constexpr int kRowRegisters = 48, kMostPoints = 32;
+constexpr int kBytesInFlight = 64, kBytesOfRow = 128;
+// The scratch of this many columns side by side fills half a kilobyte for each word of a result.
+constexpr int kMostColumns = 8;
+
+std::vector<Effect> effects_of(std::span<const Stage> stages, const Stage* alike = nullptr) {
+  std::vector<Effect> effects;
+  for (const Stage& stage : stages) {
+    if (alike != nullptr &&
+        !std::ranges::equal(stage.axes, alike->axes, {}, &Axis::var, &Axis::var))
+      continue;
+    effects.insert(effects.end(), stage.effects.begin(), stage.effects.end());
+  }
+  return effects;
+}
+
+class Planner {
+ public:
+  explicit Planner(Emitter& emitter) : e_(emitter), kernel_(emitter.kernel) {
+    const auto running = std::ranges::find(kernel_.body, Instr::Kind::Running, &Instr::kind);
+    if (running != kernel_.body.end()) layout_.running = running - kernel_.body.begin();
+  }
+
+  RowLayout run(int shared_bytes) && {
+    tile_axes();
+    find_reloads();
+    const int held = words_held(), lanes = layout_.outer.points();
+    Job job{.length = 1, .most_unroll = kMostPoints, .reuses = held > 0};
+    job.scans = layout_.running.has_value();
+    if (kernel_.across) job.across = layout_.outer.counts.back();
+    job.shared_bytes =
+        shared_bytes - scratch_elements(kMostColumns, lanes) * 4 * words_of(Effect::Kind::Reduce);
+    for (Tiling unit : layout_.inner) {
+      if (unit.axes.empty()) continue;
+      if (!e_.facts().proves(sym::at_most(unit.units(), job.length))) {
+        job.length = job.length == 1 ? unit.units() : max(job.length, unit.units());
+      }
+      unit.bytes_read *= lanes;
+      unit.cost *= lanes;
+      const int points = std::min(kMostPoints, kRowRegisters / std::max(held, 1));
+      job.most_unroll = std::min({job.most_unroll, std::max(1, points / (unit.points() * lanes)),
+                                  unit.units_for(job.reuses ? kBytesOfRow : kBytesInFlight)});
+    }
+    for (const auto& [load, stage] : layout_.stashed) {
+      const Tiling& tiling = layout_.inner[stage];
+      const int bytes = tiling.points() * lanes * ir::bytes(kernel_.body[load].dtype);
+      job.stash_bytes = job.stash_bytes + tiling.units() * bytes + kVectorBytes;
+    }
+    layout_.team = choose_team(job, e_.oracle);
+    if (layout_.team.keeps != Team::Keeps::Shared) layout_.stashed.clear();
+    return std::move(layout_);
+  }
+
+ private:
+  int words(Id id) const { return std::max(1, ir::bytes(kernel_.body[id].dtype) / 4); }
+
+  int words_of(Effect::Kind kind) const {
+    int sum = 0;
+    for (const Effect& effect : effects_of(kernel_.stages))
+      sum += effect.kind == kind ? words(effect.value) : 0;
+    return sum;
+  }
+
+  bool varies_in_row(Id id) const {
+    const auto is_inner = [&](sym::Symbol var) {
+      return std::ranges::count(kernel_.outer, var, &Axis::var) == 0;
+    };
+    return std::ranges::any_of(e_.dependence.of(id), is_inner);
+  }
+
+  // Vectors run either along the rows or across them.
+  void tile_axes() {
+    int columns = kernel_.across && !layout_.running ? 8 : 1;
+    while (columns > 1 && columns * words_of(Effect::Kind::Reduce) > kMostPoints) columns /= 2;
+    layout_.outer = tile(e_, kernel_.outer, effects_of(kernel_.stages), {.most_lanes = columns});
+    // Partial results stay in registers from row to row, so their lanes must stay put too.
+    const TilingOptions options{.most_lanes = kernel_.across ? 1 : 8,
+                                .may_shift = !kernel_.chunks && !layout_.running};
+    for (const Stage& stage : kernel_.stages) {
+      layout_.inner.push_back(tile(e_, stage.axes, effects_of(kernel_.stages, &stage), options));
+    }
+  }
+
+  /// Loads of the row itself that several stages need. Whatever repeats is in the cache anyway.
+  void find_reloads() {
+    std::map<Id, size_t> first_needed;
+    for (size_t i = 0; i < kernel_.stages.size(); ++i) {
+      const Stage& stage = kernel_.stages[i];
+      for (const Id id : needed(kernel_.body, stage.effects)) {
+        const bool is_of_row =
+            kernel_.body[id].kind == Instr::Kind::Load && !stage.axes.empty() &&
+            e_.dependence.of(id).size() == kernel_.outer.size() + stage.axes.size();
+        if (!is_of_row) continue;
+        const auto [first, is_new] = first_needed.try_emplace(id, i);
+        const std::vector<Axis>& theirs = kernel_.stages[first->second].axes;
+        if (!is_new && std::ranges::equal(theirs, stage.axes, {}, &Axis::var, &Axis::var)) {
+          layout_.stashed.insert(*first);
+        }
+      }
+    }
+  }
+
+  /// The registers that one point needs from one stage to the next, if nothing is done twice.
+  int words_held() const {
+    const std::span stages(kernel_.stages);
+    int most = 0;
+    for (size_t i = 1; i < stages.size(); ++i) {
+      const std::vector<Id> done = needed(kernel_.body, effects_of(stages.first(i)));
+      const auto is_done = [&](Id id) { return std::ranges::binary_search(done, id); };
+      int sum = 0;
+      for (const Id id : needed(kernel_.body, effects_of(stages.subspan(i)), is_done)) {
+        if (is_done(id) && varies_in_row(id)) sum += words(id);
+      }
+      most = std::max(most, sum);
+    }
+    return most + words_of(Effect::Kind::Partial);
+  }
+
+  Emitter& e_;
+  const kernel::Kernel& kernel_;
+  RowLayout layout_;
+};
+
+}  // namespace
+
+RowLayout lay_out_rows(Emitter& emitter, int shared_bytes) {
+  return Planner(emitter).run(shared_bytes);
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,171 @@
+"""Each way in which the CUDA schedules cut up their work, at the sizes that choose it."""
+
+import pytest
+import torch
+from conftest import has_gpu
+
+from fusile import DataType, FusionDefinition
+from fusile.pytorch_utils import torch_dtype_to_nvfuser_dtype
+
+GPUS = ["cuda-sim", "cuda"] if has_gpu() else ["cuda-sim"]
+pytestmark = pytest.mark.parametrize("target", GPUS, indirect=True)
+slow = pytest.mark.slow
+f8, bf16, f32, f64 = torch.float8_e4m3fn, torch.bfloat16, torch.float32, torch.float64
+
+
+def case(*values, marks=()):
+    return pytest.param(*values, marks=marks, id="-".join(map(str, values)).replace(" ", ""))
+
+
+def randn(target, *shape, dtype=f32):
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randn(shape, generator=generator).to(dtype).to(target.device)
+
+
+def run(body, *inputs, fixed=False):
+    """The outputs, and the source of their kernels."""
+    with FusionDefinition() as fd:
+        tensors = [
+            fd.define_tensor(
+                list(x.shape) if fixed else [-1] * x.ndim,
+                dtype=torch_dtype_to_nvfuser_dtype(x.dtype),
+            )
+            for x in inputs
+        ]
+        for output in body(fd, *tensors):
+            fd.add_output(output)
+    outputs = fd.execute(inputs)
+    source = fd.fec.get_cuda_kernel(inputs)
+    assert source.count(" 0 bytes spill stores") == source.count("__global__") > 0
+    return outputs, source
+
+
+def assert_near(outputs, expected):
+    """Against float64, to within the outputs' own rounding and a float32 sum's."""
+    for output, exact in zip(outputs, expected, strict=True):
+        rtol = max(torch.finfo(output.dtype).eps, 1e-5)
+        atol = 1e-5 * exact.abs().max().item()
+        torch.testing.assert_close(output.double(), exact, rtol=rtol, atol=atol)
+
+
+def softmax_and_peak(dim):
+    def body(fd, x):
+        wide = fd.ops.cast(x, DataType.Float)
+        peak = fd.ops.max(wide, dim, keepdim=True)
+        powers = fd.ops.exp(wide - peak)
+        return [fd.ops.cast(powers / fd.ops.sum(powers, dim, keepdim=True), x.dtype()), peak]
+
+    return body
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "dtype", "sign"),
+    [
+        case((70, 5), 1, f32, "reduce_in_warp"),
+        case((9, 200), 1, bf16, "reduce_in_warp", marks=slow),
+        case((9, 264), 1, bf16, "reduce_in_warp"),
+        case((7, 515), 1, f32, "load_some"),
+        case((3, 5000), 1, bf16, "publish"),
+        case((3, 16384), 1, f32, "publish", marks=slow),
+        case((2, 20001), 1, f32, "for ("),
+        case((2, 60000), 1, f32, "for (", marks=slow),
+        case((2, 70001), 1, bf16, "publish", marks=slow),
+        case((3, 300), 0, f32, "exp"),
+        case((100, 3), 0, f32, "publish", marks=slow),
+        case((2, 50, 36), 1, f32, "publish"),
+        case((400, 264), 0, bf16, "for ("),
+        case((1500, 13), 0, f32, "publish", marks=slow),
+    ],
+)
+def test_softmax(target, shape, dim, dtype, sign):
+    x = randn(target, *shape, dtype=dtype)
+    outputs, source = run(softmax_and_peak(dim), x)
+    assert_near(outputs, [x.double().softmax(dim), x.double().amax(dim, keepdim=True)])
+    assert sign in source
+
+
+@pytest.mark.parametrize(
+    ("shape", "dims"),
+    [
+        case((150001,), [0]),
+        case((1100, 40), [0]),
+        case((6, 7, 12), [0, 2]),
+        case((5, 33, 301), [0, 2], marks=slow),
+        case((3, 9, 5, 6), [1, 3], marks=slow),
+    ],
+)
+def test_sums(target, shape, dims):
+    x = randn(target, *shape) + 1
+    outputs, _ = run(lambda fd, x: [fd.ops.sum(x, dims), fd.ops.max(x, dims)], x)
+    assert_near(outputs, [x.double().sum(dims), x.double().amax(dims)])
+
+
+@pytest.mark.parametrize(
+    "shape", [case((37, 24)), case((35, 2052)), case((19, 301), marks=slow), case((18, 30000))]
+)
+def test_rows_and_columns_at_once(target, shape):
+    def body(fd, x, y):
+        return [x - fd.ops.sum(x * y, 1, keepdim=True), fd.ops.sum(x * y, 0), fd.ops.max(y, 0)]
+
+    x, y = randn(target, *shape), randn(target, *shape).flip(0) - 3
+    outputs, _ = run(body, x, y)
+    x, y = x.double(), y.double()
+    assert_near(outputs, [x - (x * y).sum(1, keepdim=True), (x * y).sum(0), y.amax(0)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [case((37, 12), 1), case((5, 301), 1, marks=slow), case((2, 20000), 1), case((21, 45), 0)],
+)
+def test_scans(target, shape, dim):
+    x = randn(target, *shape)
+    outputs, _ = run(lambda fd, x: [fd.ops.cumsum(x * 2, dim)], x)
+    assert_near(outputs, [(x.double() * 2).cumsum(dim)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtypes"),
+    [
+        case((2, 130, 72), (bf16,)),
+        case((1, 67, 131), (torch.int8, f32)),
+        case((1, 132, 66), (f8, bf16, torch.bool), marks=slow),
+        case((3, 40, 70), (f64, torch.int16), marks=slow),
+        case((2, 3, 50), (f32,), marks=slow),
+    ],
+)
+def test_transposes(target, shape, dtypes):
+    def body(fd, *tensors):
+        return [fd.ops.stride_order(fd.ops.permute(x, [0, 2, 1]), [2, 1, 0]) for x in tensors]
+
+    inputs = [(randn(target, *shape) * 30).relu().to(dtype) for dtype in dtypes]
+    outputs, source = run(body, *inputs, fixed=len(inputs) > 1)
+    for output, x in zip(outputs, inputs, strict=True):
+        assert output.is_contiguous()
+        assert torch.equal(output.double(), x.double().mT)
+    assert source.count("__syncthreads") == (min(shape[1:]) >= 8)
+
+
+@pytest.mark.parametrize(("length", "start"), [(1003, 0), (1004, 1), (1004, 2)])
+def test_vectors_never_straddle_an_edge(target, length, start):
+    def body(fd, x, bias):
+        return [fd.ops.cast(x + bias, x.dtype())]
+
+    x = randn(target, 3 * length + start, dtype=bf16)[start:].view(3, length)
+    bias = randn(target, length, dtype=bf16)
+    [output], _ = run(body, x, bias)
+    assert torch.equal(output, x + bias)
+
+
+def test_indices_widen_when_offsets_need_it(target):
+    def body(fd, x):
+        return [fd.ops.sum(x, 1), fd.ops.reshape(fd.ops.permute(x, [1, 0]), [-1]) * 2]
+
+    # Only the pages that the three rows lie on are ever touched.
+    stride = 2**30 + 8
+    x = torch.empty(2 * stride + 300, dtype=torch.uint8, device=target.device)
+    x = x.as_strided((3, 300), (stride, 1)).copy_(randn(target, 3, 300).abs() * 20)
+    (sums, doubled), source = run(body, x)
+    assert torch.equal(sums, x.sum(1))
+    assert torch.equal(doubled, x.t().reshape(-1) * 2)
+    assert "using I = i64" in source
+    assert "using I = i64" not in run(body, x.contiguous())[1]
