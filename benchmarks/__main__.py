@@ -11,7 +11,7 @@ import torch
 
 from benchmarks import overhead, report, shapes, speed, startup
 from benchmarks.definitions import PROGRAMS
-from benchmarks.timing import TIMERS
+from benchmarks.timing import DEVICES
 from benchmarks.workloads import WORKLOADS
 
 
@@ -31,8 +31,8 @@ def make_parser() -> argparse.ArgumentParser:
         name: str, run: Callable[..., list[report.Row]], about: str, workloads: Iterable[str] = ()
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=about, description=about)
-        sub.set_defaults(run=run, chart=None)
-        sub.add_argument("--device", choices=list(TIMERS), default="cpu")
+        sub.set_defaults(run=run, chart=None, graphs=False)
+        sub.add_argument("--device", choices=DEVICES, default="cpu")
         sub.add_argument(
             "--threads", type=positive, help="confine every contender to so many cores"
         )
@@ -48,12 +48,19 @@ def make_parser() -> argparse.ArgumentParser:
 
     main = command("speed", speed.run, "each workload against the peers", WORKLOADS)
     main.add_argument("--chart", type=Path, help="draw the ratios in this .svg or .png file")
+    main.add_argument("--graphs", action="store_true", help="on a GPU, time replays of CUDA graphs")
     allocation = command(
         "allocation", speed.run_allocation, "how much of the gain comes from allocation", WORKLOADS
     )
     threads = command("threads", speed.run_threads, "all threads against one", WORKLOADS)
     for sub in (main, allocation):
-        sub.add_argument("--peers", nargs="*", choices=speed.PEERS, default=speed.PEERS)
+        sub.add_argument(
+            "--peers",
+            nargs="*",
+            choices=[*speed.PEERS, "fixed"],
+            default=speed.PEERS,
+            help="fixed is Fusile at static shapes",
+        )
     for sub in (main, allocation, threads):
         sub.add_argument(
             "--scale",

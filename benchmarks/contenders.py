@@ -24,8 +24,10 @@ def own_copy(function: Callable[..., Any]) -> Callable[..., Any]:
     return types.FunctionType(code, function.__globals__, closure=function.__closure__)
 
 
-def fusile_compiled(function: Callable[..., Any], arguments: Sequence[Any]) -> Contender:
-    compiled = torch.compile(own_copy(function), backend="fusile", dynamic=True, fullgraph=True)
+def fusile_compiled(
+    function: Callable[..., Any], arguments: Sequence[Any], *, dynamic: bool = True
+) -> Contender:
+    compiled = torch.compile(own_copy(function), backend="fusile", dynamic=dynamic, fullgraph=True)
     return Contender(compiled, arguments)
 
 

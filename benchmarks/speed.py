@@ -44,6 +44,9 @@ def line_up(
         check(f"{workload}: {name}", contender(), expected)
     row: Row = {"workload": workload, "n": n, "kernels": fusile.stats()["launches"] - launches}
 
+    if "fixed" in peers:
+        field["fixed"] = contenders.fusile_compiled(function, arguments, dynamic=False)
+        check(f"{workload}: fixed", field["fixed"](), expected)
     if "copy" in peers:
         traffic = sum(tensor.nbytes for tensor in [*arguments, *expected])
         field["copy"] = contenders.plain_copy(traffic, options.device)
@@ -52,7 +55,7 @@ def line_up(
 
 def measure(workload: str, scale: float, options: Namespace) -> Row:
     row, field = line_up(workload, scale, options.peers, options)
-    return row | compare(race(field, options.device, options.repeats))
+    return row | compare(race(field, options.device, options.repeats, graphs=options.graphs))
 
 
 def compare(seconds: dict[str, float]) -> Row:

@@ -8,9 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+DEVICES = ("cpu", "cuda")
 # A sample repeats its call for at least this long, so that the clock's own cost does not show.
 SAMPLE_SECONDS = 0.005
+# Arguments too small to fill a GPU's cache with this many copies are left in it.
+MOST_COPIES = 256
 
 
 @dataclass(frozen=True)
@@ -38,25 +42,49 @@ def wall_clock(contender: Contender) -> Sampler:
     return sample
 
 
-def device_events(contender: Contender) -> Sampler:
+def laps(contender: Contender) -> tuple[Callable[[], object], int]:
+    """Calls it on each of so many copies of its arguments that they fill a GPU's L2 four times.
+
+    A lap's results live until it ends, so they too lie apart. Also returns the calls in a lap.
+    """
+    tensors = [x for x in tree_leaves(contender.arguments) if isinstance(x, torch.Tensor)]
+    wanted = 4 * torch.cuda.get_device_properties().L2_cache_size
+    count = min(math.ceil(wanted / max(1, sum(x.nbytes for x in tensors))), MOST_COPIES)
+    copies = [contender.arguments]
+    copies += [tree_map_only(torch.Tensor, torch.clone, copies[0]) for _ in range(count - 1)]
+    return lambda: [contender.function(*arguments) for arguments in copies], count
+
+
+def device_events(contender: Contender, graphs: bool) -> Sampler:
+    """With `graphs`, a lap is replayed from a CUDA graph, which leaves out the host's time."""
+    lap, count = laps(contender)
+    lap()
+    graph = torch.cuda.CUDAGraph() if graphs else None
+    if graph is not None:
+        with torch.cuda.graph(graph):
+            lap()
+
     def sample(calls: int) -> float:
-        start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        rounds = math.ceil(calls / count)
         start.record()
-        for _ in range(calls):
-            contender()
+        for _ in range(rounds):
+            lap() if graph is None else graph.replay()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end) / 1000 / calls
+        return float(start.elapsed_time(end)) / 1000 / (rounds * count)
 
     return sample
 
 
-TIMERS: dict[str, Callable[[Contender], Sampler]] = {"cpu": wall_clock, "cuda": device_events}
-
-
-def race(contenders: Mapping[str, Contender], device: str, repeats: int) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Contender], device: str, repeats: int, *, graphs: bool = False
+) -> dict[str, float]:
     """The median seconds for one call of each. All of them must have been compiled already."""
-    samplers = {name: TIMERS[device](contender) for name, contender in contenders.items()}
+    samplers = {
+        name: wall_clock(contender) if device == "cpu" else device_events(contender, graphs)
+        for name, contender in contenders.items()
+    }
     calls = {name: math.ceil(SAMPLE_SECONDS / sample(2)) for name, sample in samplers.items()}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     order = list(contenders)

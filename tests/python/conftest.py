@@ -19,6 +19,18 @@ def has_gpu():
     return torch.cuda.is_available()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu-only", action="store_true", help="run only the tests on a real GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    def target_of(item):
+        return item.callspec.params.get("target") if hasattr(item, "callspec") else None
+
+    if config.getoption("gpu_only"):
+        items[:] = [item for item in items if target_of(item) == "cuda"]
+
+
 def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "target" in metafunc.fixturenames and not any(m.args[0] == "target" for m in marks):
