@@ -1,5 +1,8 @@
 """Fusile turns tensor programs into a few fused kernels, for the CPU or an NVIDIA GPU."""
 
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
 from fusile import _core, pytorch_utils
 from fusile._core import Error
 from fusile._definition.cache import (
@@ -23,6 +26,9 @@ from fusile._definition.layout import compute_contiguity, compute_tensor_descrip
 from fusile._definition.values import Scalar, Tensor, TensorView, Val, Vector
 from fusile._definition.version import version
 
+if TYPE_CHECKING:
+    from fusile._torch.explain import Explanation
+
 __all__ = [
     "DataType",
     "DeviceMesh",
@@ -44,11 +50,33 @@ __all__ = [
     "disable_automatic_serialization",
     "enable_automatic_serialization",
     "execute_with_dtensors",
+    "explain",
     "multidevice",
     "pytorch_utils",
     "stats",
     "version",
 ]
+
+
+def explain(
+    function: Callable[..., Any],
+    /,
+    *arguments: Any,
+    source: bool = True,
+    dynamic: bool | None = None,
+    options: Mapping[str, object] | None = None,
+) -> "Explanation":
+    """Calls a PyTorch function or module through Fusile, and prints what ran and why.
+
+    Each kernel is listed with its ops, source lines, schedule, bytes and time, and each fallback
+    with its reason. The guards follow and then, if `source` is set, the generated code. `dynamic`
+    and `options` are those of `torch.compile`. The result can `draw` the graph.
+    """
+    from fusile._torch.explain import record
+
+    explanation = record(function, arguments, dynamic=dynamic, options=options)
+    print(explanation if source else explanation.table())
+    return explanation
 
 
 def stats() -> dict[str, int]:

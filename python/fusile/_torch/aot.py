@@ -38,7 +38,7 @@ def compile_module(
 ) -> Callable[..., Any]:
     if any(isinstance(value, list | tuple | dict) for value in inputs):
         again = partial(compile_module, options=options, watcher=watcher)
-        return flatten_graph_inputs(module, inputs, again)  # type: ignore[no-any-return]
+        return flatten_graph_inputs(module, inputs, again)
 
     def compiler(inference: bool) -> Any:
         return lambda graph, _: compile_graph(graph, options, inference, watcher)

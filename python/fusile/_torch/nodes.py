@@ -6,18 +6,18 @@ from typing import Any
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from fusile._torch.lowering import find_lowering, is_lowered_view
-from fusile._torch.tensor import CORE_DTYPES
+from fusile._torch.tensor import CORE_DTYPES, memory_order
 
 aten = torch.ops.aten
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SIZE_QUERIES = {aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset}
 _CHECKS = {aten._assert_scalar, aten.sym_constrain_range, aten.sym_constrain_range_for_size}
-# These address the storage behind a tensor, which a region does not keep.
-_READ_STORAGE = {aten.as_strided_copy, aten.as_strided_scatter}
+_READ_STORAGE = {aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter}
 
 
 def example(node: fx.Node) -> Any:
@@ -59,6 +59,30 @@ def can_cross(tensor: torch.Tensor) -> bool:
     )
 
 
+def fills_storage(node: fx.Node) -> bool:
+    """Whether the node's elements are all that its storage holds. Inputs never promise that."""
+    tensor, base = example(node), node
+    while base.target is operator.getitem or _may_alias(base):
+        base = first_operand(base)
+    return (
+        base.op == "call_function"
+        and memory_order(tensor) is not None
+        and statically_known_true(
+            tensor.untyped_storage().nbytes() == tensor.numel() * tensor.itemsize
+        )
+    )
+
+
+def _may_alias(node: fx.Node) -> bool:
+    return isinstance(node.target, OpOverload) and (
+        is_lowered_view(node.target) or node.target.is_view
+    )
+
+
+def _reads_unknown_storage(node: fx.Node) -> bool:
+    return _packet(node) in _READ_STORAGE and not fills_storage(first_operand(node))
+
+
 def is_size_query(node: fx.Node) -> bool:
     return _packet(node) in _SIZE_QUERIES
 
@@ -81,6 +105,7 @@ def is_fusible_view(node: fx.Node) -> bool:
         can_cross(base)
         and all(can_cross(view) and view.itemsize == base.itemsize for view in results(node))
         and not node.meta.get("unbacked_bindings")
+        and not _reads_unknown_storage(node)
     )
 
 
@@ -92,6 +117,10 @@ def is_bookkeeping(node: fx.Node) -> bool:
         or _packet(node) in _CHECKS
         or (isinstance(node.target, OpOverload) and node.target.is_view)
     )
+
+
+def is_async_assertion(node: fx.Node) -> bool:
+    return _packet(node) is aten._assert_async
 
 
 def is_input_update(node: fx.Node) -> bool:
@@ -111,7 +140,9 @@ def why_outside_plan(node: fx.Node) -> str | None:
         return "the size of its result depends on data"
     if op._schema.is_mutable and not is_input_update(node):
         return "it writes to an operand"
-    if not made or op.is_view or op.overloadpacket in _READ_STORAGE:
+    if _reads_unknown_storage(node):
+        return "it addresses storage beyond its operand's elements"
+    if not made or op.is_view:
         return "it does not compute a tensor from the elements of others"
     if node.kwargs.get("pin_memory"):
         return "its result is in pinned memory"

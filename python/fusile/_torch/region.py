@@ -172,6 +172,7 @@ class Region:
             return Number(self._b, self._symbols.real_input(argument))
         if isinstance(example, torch.SymBool):
             return self._symbols.integer_input(argument)
+        assert isinstance(example, torch.Tensor)
         if example.device != self.device:
             return self._import_number(self._host.item(argument), example.dtype)
         self._enter(node)

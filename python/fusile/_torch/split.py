@@ -42,6 +42,7 @@ class _Splitter:
         self._graph = Graph.of(module.graph, options, inference)
         self._watcher = watcher
         self._region: Region | None = None
+        self._assertions: list[fx.Node] = []  # which may wait until the region has run
 
     def place(self, node: fx.Node) -> None:
         if node.op in ("placeholder", "get_attr"):
@@ -53,6 +54,8 @@ class _Splitter:
             pass  # made on demand
         elif node.target is aten._assert_tensor_metadata.default:
             pass  # checked while tracing, and guarded since
+        elif nodes.is_async_assertion(node):
+            self._assertions.append(node)
         elif node.target is operator.getitem and self._region and self._region.feeds(node):
             self._region.add(node)
         elif reason := nodes.why_outside_plan(node) or self._try_region(node):
@@ -85,3 +88,5 @@ class _Splitter:
         if region and region.members:
             program = region.finish()
             region.call(self._watcher.region(region, program) if self._watcher else program)
+        while self._assertions:
+            self.host.run(self._assertions.pop(0))

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import sympy
 import torch
@@ -51,9 +52,10 @@ class Symbols:
 
     def tensor_input(self, argument: Argument, example: torch.Tensor) -> Value:
         """A symbol that has no Size yet takes that of the first extent that it is."""
+        extents: list[Any] = list(example.shape)
         new = {
             dim: extent
-            for dim, extent in enumerate(example.shape)
+            for dim, extent in enumerate(extents)
             if isinstance(extent, torch.SymInt)
             and extent.node.expr.is_Symbol
             and extent.node.expr not in self._known
@@ -103,7 +105,7 @@ class Symbols:
             self._b.require(
                 Cond.equal(size, known), "{} and {} were traced as equal.", [size, known]
             )
-        elif bounds := within.node.shape_env.var_to_range.get(expr):
+        elif (env := within.node.shape_env) and (bounds := env.var_to_range.get(expr)):
             message = "{} is outside the range that was traced."
             if abs(bounds.lower) < _LARGEST_USEFUL_BOUND:
                 self._b.require(Cond.at_most(int(bounds.lower), size), message, [size])
@@ -115,4 +117,4 @@ def _is_one(extent: int | torch.SymInt) -> bool:
     """An extent such as `n // 2` broadcasts where a guard holds it at 1."""
     if isinstance(extent, int):
         return extent == 1
-    return extent.node.hint == 1 and statically_known_true(extent == 1)
+    return bool(extent.node.hint == 1) and statically_known_true(extent == 1)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeAlias
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusile._core import Builder, DType, Op, Size
 
@@ -25,6 +26,21 @@ _P = ParamSpec("_P")
 def widened(dtype: torch.dtype) -> torch.dtype:
     """The type in which eager PyTorch does the arithmetic of one op."""
     return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+
+
+def memory_order(example: torch.Tensor) -> list[int] | None:
+    """The axes, slowest first, of a tensor that is known to have neither gaps nor overlaps."""
+    order = [dim for dim, extent in enumerate(example.shape) if statically_known_true(extent == 1)]
+    left = [dim for dim in range(example.dim()) if dim not in order]
+    step = 1
+    while left:
+        fits = [dim for dim in left if statically_known_true(example.stride(dim) == step)]
+        if not fits:
+            return None
+        order.insert(0, fits[0])
+        left.remove(fits[0])
+        step *= example.shape[fits[0]]
+    return order
 
 
 class Tensor:

@@ -15,6 +15,7 @@ from fusile._torch.lowering import (  # noqa: F401
     products,
     random,
     reductions,
+    storage,
     views,
 )
 from fusile._torch.lowering.registry import (

@@ -4,7 +4,7 @@ import torch
 
 from fusile._core import Size, axis
 from fusile._torch.lowering.registry import Site, aten, lowers, prims
-from fusile._torch.tensor import Operand, Tensor, positions, widened
+from fusile._torch.tensor import Operand, SizeLike, Tensor, positions, where, widened
 
 
 # Zeros are as good as anything for an empty tensor, and vanish where they are overwritten.
@@ -37,6 +37,17 @@ def arange(site: Site, start: Operand, end: Operand, step: Operand = 1, **_: obj
     doubles = site.dtype == torch.float32 and site.device.type == "cpu"  # as in eager
     count = positions(site.b, site.shape, axis(0))
     return count.to(torch.float64 if doubles else widened(site.dtype)) * step + start
+
+
+@lowers(aten.linspace.default)
+def linspace(site: Site, start: Operand, end: Operand, count: SizeLike, **_: object) -> Tensor:
+    """Each half counts from its own end, so that both ends are exact."""
+    inside = widened(site.dtype) if site.dtype.is_floating_point else torch.float64
+    first, last = site.lift(start).to(inside), site.lift(end).to(inside)
+    step = (last - first) / Size.max(count - 1, 1)
+    at = positions(site.b, site.shape, axis(0))
+    from_last = last - step * (at.like(count - 1) - at)
+    return where(at < Size.max(count // 2, 1), first + step * at, from_last)
 
 
 @lowers(prims.iota)

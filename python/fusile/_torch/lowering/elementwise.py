@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch import fx
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
@@ -146,6 +147,32 @@ def remainder(site: Site, a: Operand, b: Operand) -> Tensor:
     return site.operand(a).apply(Builder.remainder, site.operand(b).value)
 
 
+def _ignoring_nan(op: Op, site: Site, a: Operand, b: Operand) -> Tensor:
+    x, y = site.operand(a), site.operand(b)
+    return where(x.ne(x), y, where(y.ne(y), x, x.map(op, y)))
+
+
+lowers(aten.fmax, prims.fmax)(partial(_ignoring_nan, Op.Max))
+lowers(aten.fmin, prims.fmin)(partial(_ignoring_nan, Op.Min))
+
+
+@lowers(aten.ldexp)
+def ldexp(site: Site, x: Tensor, exponent: Tensor) -> Tensor:
+    if exponent.dtype.is_floating_point:
+        return site.operand(x) * site.lift(site.operand(exponent).map(Op.Exp2))
+    # In two halves, since the whole power may overflow where the result does not.
+    exponent = exponent.to(torch.float64).map(Op.Min, 2046).map(Op.Max, -2148)
+    half = (exponent * 0.5).map(Op.Floor)
+    return x.to(torch.float64) * half.map(Op.Exp2) * (exponent - half).map(Op.Exp2)
+
+
+@lowers(aten.lcm)
+def lcm(site: Site, a: Tensor, b: Tensor) -> Tensor:
+    x, y = site.operand(a), site.operand(b)
+    divisor = x.map(Op.Gcd, y)
+    return absolute(site, x / where(divisor.eq(0), 1, divisor) * y)
+
+
 @lowers(aten.reciprocal)
 def reciprocal(site: Site, x: Tensor) -> Tensor:
     return 1 / site.operand(x)
@@ -227,7 +254,8 @@ def masked_fill(site: Site, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return where(mask, site.lift(value), x)
 
 
-@lowers(aten.clone, aten._to_copy, aten.lift_fresh_copy, prims.convert_element_type)
+@lowers(aten.clone, aten._to_copy, aten.lift_fresh_copy)
+@lowers(prims.convert_element_type, prims.copy_strided)
 def convert(site: Site, x: Tensor, *_: object, **__: object) -> Tensor:
     return x
 

@@ -14,6 +14,8 @@ _HAS_AMX = {
 
 
 def _product(site: Site, a: Tensor, b: Tensor) -> Tensor:
+    if not a.dtype.is_floating_point:
+        return (a.apply(Builder.unsqueeze, -1) * b.apply(Builder.unsqueeze, -3)).sum([-2])
     if a.dtype not in _OURS:
         raise Unsupported(f"Fusile has no matrix products of {a.dtype}")
     if site.options.matmul == "torch":
