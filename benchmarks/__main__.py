@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import overhead, report, shapes, speed, startup
+from benchmarks import models, networks, overhead, report, shapes, speed, startup
 from benchmarks.definitions import PROGRAMS
 from benchmarks.timing import DEVICES
 from benchmarks.workloads import WORKLOADS
@@ -37,7 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
             "--threads", type=positive, help="confine every contender to so many cores"
         )
         sub.add_argument("--json", type=Path, help="write the results and the machine to this file")
-        if run is not startup.run:
+        if run not in (startup.run, models.run_startup):
             sub.add_argument("--repeats", type=positive, default=15, help="samples per contender")
         if names := list(workloads):
             sub.add_argument(
@@ -81,6 +81,13 @@ def make_parser() -> argparse.ArgumentParser:
     both = [name for name in WORKLOADS if name in PROGRAMS]
     command("startup", startup.run, "first calls, with empty and warm caches", both)
     command("overhead", overhead.run, "the cost of a call on a tiny tensor")
+    for sub in (
+        command("models", models.run, "whole models against eager and Inductor"),
+        command("models-startup", models.run_startup, "their first calls, with empty caches"),
+    ):
+        sub.add_argument("-m", "--models", nargs="+", choices=list(networks.NETWORKS))
+        sub.add_argument("--modes", nargs="+", choices=list(models.MODES), default=models.MODES)
+        sub.add_argument("--size", choices=list(networks.SIZES), default="small")
     return parser
 
 

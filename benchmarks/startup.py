@@ -47,14 +47,14 @@ def first_call(way: str, workload: str, n: int, device: str) -> Row:
     return {"seconds": seconds, "compiles": fusile.stats()["compiles"]}
 
 
-def in_new_process(way: str, workload: str, caches: Path, options: Namespace) -> Row:
+def in_new_process(module: str, job: list[object], caches: Path) -> Row:
+    """Runs a module, which takes the job and prints a row, both as JSON."""
     # Inductor keeps its precompiled headers under TMPDIR, whatever its cache is.
     folders = ("FUSILE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR")
     for name in folders:
         (caches / name).mkdir(mode=0o700, exist_ok=True)
-    job = [way, workload, options.n or DEFAULT_ROWS, options.device]
     output = subprocess.check_output(
-        [sys.executable, "-m", __name__, json.dumps(job)],
+        [sys.executable, "-m", module, json.dumps(job)],
         env=os.environ | {name: str(caches / name) for name in folders},
         text=True,
     )
@@ -70,9 +70,10 @@ def run(options: Namespace) -> list[Row]:
         warm: Row = {"workload": name, "caches": "warm"}
         for way in WAYS:
             progress(done, len(names), f"{name}: {way}")
+            job = [way, name, options.n or DEFAULT_ROWS, options.device]
             with tempfile.TemporaryDirectory() as caches:
                 for row in (cold, warm):
-                    result = in_new_process(way, name, Path(caches), options)
+                    result = in_new_process(__name__, job, Path(caches))
                     row[f"{way} s"] = result["seconds"]
                     row["compiles"] = row.get("compiles", 0) + result["compiles"]
         for row in (cold, warm):
