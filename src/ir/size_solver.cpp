@@ -53,7 +53,8 @@ Expr SizeSolver::substituted(const Expr& e) const {
 }
 
 void SizeSolver::bind(Symbol symbol, const Expr& value) {
-  if (oracle_.facts().proves(sym::less(0, symbol)) && !oracle_.facts().proves(sym::less(0, value))) {
+  if (oracle_.facts().proves(sym::less(0, symbol)) &&
+      !oracle_.facts().proves(sym::less(0, value))) {
     oracle_.imply(sym::less(0, value));
   }
   bindings_[symbol] = value;
@@ -63,7 +64,8 @@ void SizeSolver::require(const Requirement& requirement) {
   const sym::Cond& cond = requirement.cond;
   if (!cond.holds_at(oracle_.hint(cond.expr))) {
     std::vector<std::string> values;
-    for (const Expr& value : requirement.values) values.push_back(std::to_string(oracle_.hint(value)));
+    for (const Expr& value : requirement.values)
+      values.push_back(std::to_string(oracle_.hint(value)));
     throw Error("{}", fill(requirement.message, values));
   }
   // No code relies on what is required of strides, so no question is spent on its min and max.
@@ -172,8 +174,9 @@ std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int
   for (const Node& node : graph_.nodes) {
     if (node.kind != Kind::Input && node.kind != Kind::Result) continue;
     const Shape shape = (*this)(node.shape);
-    const std::vector<int> order = memory_order(
-        shape, node.kind == Kind::Input ? stride_symbols(graph_.arguments[node.slot]) : node.strides);
+    const std::vector<int> order =
+        memory_order(shape, node.kind == Kind::Input ? stride_symbols(graph_.arguments[node.slot])
+                                                     : node.strides);
     for (const int dim : order) {
       const auto symbols = shape[dim].symbols();
       of_tensors.insert(symbols.begin(), symbols.end());

@@ -106,7 +106,8 @@ class Specialiser {
     for (Expr& extent : solved) {
       if (oracle_.ask(sym::less(0, extent))) continue;
       if (oracle_.pin(extent) < 0) {
-        throw Error("a tensor cannot have the extent {}; check the sizes passed", oracle_.hint(extent));
+        throw Error("a tensor cannot have the extent {}; check the sizes passed",
+                    oracle_.hint(extent));
       }
       extent = 0;
     }
@@ -155,12 +156,19 @@ class Specialiser {
       return intern(std::move(node));
     }
     // The sum of one element starts from +0 too, which changes a -0.
-    const Value only = add({.kind = Kind::Reshape, .dtype = node.dtype, .shape = node.shape,
-                            .operands = node.operands, .origin = node.origin});
+    const Value only = add({.kind = Kind::Reshape,
+                            .dtype = node.dtype,
+                            .shape = node.shape,
+                            .operands = node.operands,
+                            .origin = node.origin});
     if (node.op != Op::Add || !is_float(node.dtype)) return only;
     const Value zero = fill(node, {node.dtype, 0});
-    return intern({.kind = Kind::Map, .dtype = node.dtype, .shape = node.shape,
-                   .operands = {only, zero}, .op = Op::Add, .origin = node.origin});
+    return intern({.kind = Kind::Map,
+                   .dtype = node.dtype,
+                   .shape = node.shape,
+                   .operands = {only, zero},
+                   .op = Op::Add,
+                   .origin = node.origin});
   }
 
   const Graph& source_;
@@ -201,7 +209,8 @@ Graph specialise(const Graph& graph, SizeSolver& solve, sym::Oracle& oracle) {
   for (Output& output : settled.outputs) output.strides = solve(output.strides);
   settled.size_outputs = solve(settled.size_outputs);
   std::erase_if(settled.updates, [&](const Update& update) {
-    return is_empty(settled[update.value]) || update.value == settled.arguments[update.argument].value;
+    return is_empty(settled[update.value]) ||
+           update.value == settled.arguments[update.argument].value;
   });
   Graph pruned;  // of what composing and folding have left unused
   rebuild(settled, pruned, [&](Node node) { return pruned.add(std::move(node)); });
@@ -210,7 +219,9 @@ Graph specialise(const Graph& graph, SizeSolver& solve, sym::Oracle& oracle) {
 
 bool is_empty(const Node& node) { return std::ranges::count(node.shape, Expr(0)) > 0; }
 
-bool is_plain_view(const Node& node) { return node.kind == Kind::View && node.operands.size() == 1; }
+bool is_plain_view(const Node& node) {
+  return node.kind == Kind::View && node.operands.size() == 1;
+}
 
 std::vector<Expr> identity_index(const Shape& shape) {
   std::vector<Expr> index;

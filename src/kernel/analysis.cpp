@@ -72,7 +72,8 @@ const std::set<Symbol>& Dependence::of(Id id) {
     };
     add_loops(instr.index);
     for (const sym::Cond& cond : instr.when) add_loops(cond.expr);
-    for (const Id operand : operands(instr)) vars.insert(sets_[operand].begin(), sets_[operand].end());
+    for (const Id operand : operands(instr))
+      vars.insert(sets_[operand].begin(), sets_[operand].end());
     if (instr.kind == Kind::Row || instr.kind == Kind::Product || instr.kind == Kind::Running) {
       for (const Axis& axis : kernel_.outer) vars.insert(axis.var);
     }

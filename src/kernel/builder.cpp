@@ -155,7 +155,8 @@ std::optional<Id> Builder::fold_cast(Id value, DType to) {
     }
     if (!is_cast(from) || body_[from.args[0]].dtype != DType::F32) return std::nullopt;
     if (is_exact_in(from.args[0], from.dtype)) return from.args[0];
-    return intern({.kind = Kind::Round, .dtype = to, .args = from.args, .literal = {from.dtype, 0}});
+    return intern(
+        {.kind = Kind::Round, .dtype = to, .args = from.args, .literal = {from.dtype, 0}});
   }
   if (ir::is_narrow_float(to) && from.dtype == DType::F32) {
     if (from.kind == Kind::Round && from.literal.dtype == to) return cast(from.args[0], to);
@@ -168,7 +169,8 @@ bool Builder::is_exact_in(Id value, DType narrow, int depth) const {
   constexpr int kMaxDepth = 4;  // the walk is over a tree, not a graph
   const Instr& instr = body_[value];
   if (instr.kind == Kind::Round) return instr.literal.dtype == narrow;
-  if (instr.kind == Kind::Constant) return instr.literal.cast(narrow).cast(DType::F32) == instr.literal;
+  if (instr.kind == Kind::Constant)
+    return instr.literal.cast(narrow).cast(DType::F32) == instr.literal;
   if (instr.kind != Kind::Apply || depth == kMaxDepth) return false;
   if (is_cast(instr)) return body_[instr.args[0]].dtype == narrow;
   constexpr Op kPicking[] = {Op::Neg, Op::Abs, Op::Min, Op::Max, Op::Where, Op::Copysign};

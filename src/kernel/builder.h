@@ -23,13 +23,14 @@ class Builder {
   Id constant(ir::Literal literal);
   Id apply(Op op, DType dtype, std::vector<Id> args);
   Id cast(Id value, DType to);
+  /// The value of an int64 that is made of positions and sizes alone.
+  std::optional<Expr> as_index(Id id) const;
 
  private:
   Id intern(Instr instr);
   Id add_index(Instr instr);
   std::optional<Id> fold_cast(Id value, DType to);
   std::optional<Id> fold_indices(Op op, DType dtype, const std::vector<Id>& args);
-  std::optional<Expr> as_index(Id id) const;
   bool is_exact_in(Id value, DType narrow, int depth = 0) const;
 
   Body& body_;

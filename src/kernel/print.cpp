@@ -18,9 +18,11 @@ std::string describe(const Instr& instr) {
   std::string text = kKinds[static_cast<int>(instr.kind)];
   if (instr.kind == Apply || instr.kind == Running) text += to_string(instr.op);
   if (instr.kind == Constant) text += " " + to_string(instr.literal);
-  if (instr.kind == Load || instr.kind == Row || instr.kind == Scalar) text += format(" #{}", instr.slot);
+  if (instr.kind == Load || instr.kind == Row || instr.kind == Scalar)
+    text += format(" #{}", instr.slot);
   for (const Id arg : instr.args) text += format(" t{}", arg);
-  if (instr.kind == Index || instr.kind == Load || instr.kind == Bound) text += format(" [{}]", instr.index);
+  if (instr.kind == Index || instr.kind == Load || instr.kind == Bound)
+    text += format(" [{}]", instr.index);
   return instr.when.empty() ? text : text + " when " + join(instr.when, " and ");
 }
 

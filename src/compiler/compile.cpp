@@ -1,0 +1,113 @@
+#include "compiler/compile.h"
+
+#include "fusion/demand.h"
+#include "ir/specialise.h"
+#include "kernel/lower.h"
+
+namespace fusile::compiler {
+namespace {
+
+using ir::Value;
+using sym::Expr;
+
+/// Writes the plan, over the call's own symbols.
+class Planner {
+ public:
+  Planner(const fusion::Fused& fused, sym::Oracle& oracle)
+      : fused_(fused), graph_(fused.staged.graph), oracle_(oracle) {
+    for (Value v = 0; v < graph_.size(); ++v) {
+      if (graph_[v].kind == ir::Kind::Result) results_[graph_[v].operands[0]].push_back(v);
+    }
+  }
+
+  void add_launch(const fusion::Group& group, const runtime::Target& target) {
+    kernel::Lowered lowered = kernel::lower(fused_, group, oracle_);
+    runtime::Launch launch{.reals = lowered.kernel.scalars,
+                           .origins = lowered.origins,
+                           .bytes = oracle_.expand(lowered.bytes),
+                           .boundary = group.boundary};
+    for (const kernel::Buffer& used : lowered.kernel.buffers) {
+      launch.buffers.push_back(buffer(used.id));
+      if (used.written) launch.written.push_back(launch.buffers.back());
+    }
+    launch.executable = target.generate(std::move(lowered.kernel), oracle_);
+    launch.executable->sizes = expand(launch.executable->sizes);
+    plan_.steps.emplace_back(std::move(launch));
+  }
+
+  void add_call(Value v) {
+    const ir::Node& node = graph_[v];
+    runtime::Call call{.callee = node.slot, .sizes = expand(node.index), .origin = node.origin};
+    for (const Value operand : node.operands) {
+      const fusion::Strided view = fusion::as_strided(graph_, operand, oracle_).value();
+      call.operands.push_back({buffer(view.base), expand(graph_[operand].shape),
+                               expand(view.strides), oracle_.expand(view.offset)});
+    }
+    for (const Value result : results_[v]) {
+      const size_t slot = graph_[result].slot;
+      call.results.resize(std::max(call.results.size(), slot + 1), -1);
+      call.results[slot] = buffer(result);
+    }
+    plan_.steps.emplace_back(std::move(call));
+  }
+
+  runtime::Plan finish(std::vector<int> pinned) && {
+    for (const ir::Output& output : graph_.outputs) plan_.outputs.push_back(buffer(output.value));
+    plan_.size_outputs = expand(graph_.size_outputs);
+    plan_.guards = oracle_.guards();
+    plan_.pinned = std::move(pinned);
+    return std::move(plan_);
+  }
+
+ private:
+  int buffer(Value value) {
+    using Source = runtime::Buffer::Source;
+    const auto [found, is_new] = buffers_.try_emplace(fused_.owner[value], plan_.buffers.size());
+    if (!is_new) return found->second;
+    const ir::Node& node = graph_[found->first];
+    const bool is_argument = node.kind == ir::Kind::Input;
+    const Source source = is_argument                     ? Source::Argument
+                          : node.kind == ir::Kind::Result ? Source::Result
+                                                          : Source::Fresh;
+    plan_.buffers.push_back({source, is_argument ? node.slot : -1, node.dtype, expand(node.shape),
+                             expand(node.strides)});
+    return found->second;
+  }
+
+  std::vector<Expr> expand(std::vector<Expr> list) const {
+    for (Expr& e : list) e = oracle_.expand(e);
+    return list;
+  }
+
+  const fusion::Fused& fused_;
+  const ir::Graph& graph_;
+  sym::Oracle& oracle_;
+  runtime::Plan plan_;
+  std::map<Value, int> buffers_;                 // by the node that owns the memory
+  std::map<Value, std::vector<Value>> results_;  // by call
+};
+
+}  // namespace
+
+runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
+                      std::vector<int64_t> hints, const std::set<int>& changing) {
+  const fusion::Limits limits = target.limits();
+  sym::Oracle oracle(std::move(hints));
+
+  ir::SizeSolver sizes(graph, oracle);
+  std::vector<int> pinned = sizes.pin_short_extents(limits.pinned_extent, changing);
+  const ir::Graph specialised = ir::specialise(graph, sizes, oracle);
+  const fusion::Fused fused = fusion::fuse(specialised, limits, oracle);
+
+  Planner planner(fused, oracle);
+  for (const fusion::Group& group : fused.groups) {
+    if (group.call >= 0) {
+      planner.add_call(group.call);
+    } else {
+      planner.add_launch(group, target);
+    }
+  }
+  return std::move(planner).finish(std::move(pinned));
+}
+
+}  // namespace fusile::compiler

@@ -1,0 +1,227 @@
+#include "fusion/fuse.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "fusion/demand.h"
+#include "support/error.h"
+
+namespace fusile::fusion {
+namespace {
+
+using ir::Kind;
+
+/// Takes the tasks in order. Each joins the last group that it depends on, or a later one that
+/// reads what it reads, or else starts a new one. So groups never form a cycle, and the time
+/// taken is linear in the graph.
+class Grouper {
+ public:
+  Grouper(Fused& fused, const Limits& limits, sym::Oracle& oracle)
+      : fused_(fused),
+        graph_(fused.staged.graph),
+        limits_(limits),
+        oracle_(oracle),
+        tasks_(graph_, oracle),
+        joiner_(graph_, tasks_, limits, oracle),
+        group_of_(graph_.nodes.size(), -1),
+        readers_(graph_.nodes.size()) {
+    fused.is_written.assign(graph_.nodes.size(), false);
+    fused.owner.resize(graph_.nodes.size());
+    std::iota(fused.owner.begin(), fused.owner.end(), 0);
+    for (const ir::Output& output : graph_.outputs) {
+      fused.is_written[output.value] = true;
+      finals_.insert(output.value);
+    }
+    for (const Overwrite& overwrite : fused.staged.overwrites) {
+      overwrites_[overwrite.by] = &overwrite;
+      fused.owner[overwrite.by] = fused.owner[overwrite.of];
+      fused.is_written[overwrite.by] = fused.is_written[overwrite.of] = true;
+      finals_.insert(overwrite.by);
+    }
+  }
+
+  void run() {
+    std::vector<Value> last;
+    for (Value v = 0; v < graph_.size(); ++v) {
+      const ir::Node& node = graph_[v];
+      if (node.kind == Kind::Result) group_of_[v] = group_of_[node.operands[0]];
+      if (node.kind == Kind::Call) place_call(v);
+      if (!is_task(node)) continue;
+      if (is_update(v) && overwrites_[v]->culprit < 0) {
+        last.push_back(v);
+      } else {
+        place(v, true);
+      }
+    }
+    for (const Value v : last) place(v, false);
+  }
+
+  /// The culprits of overwrites that come while the old value is still needed.
+  std::set<Value> hazards() const {
+    std::set<Value> culprits;
+    for (const Overwrite& overwrite : fused_.staged.overwrites) {
+      const auto comes_in_time = [&](int reader) {
+        const int writer = group_of_[overwrite.by];
+        return reader < writer || (reader == writer && reads_only_what_it_replaces(overwrite));
+      };
+      if (!std::ranges::all_of(readers_[overwrite.of], comes_in_time))
+        culprits.insert(overwrite.culprit);
+    }
+    return culprits;
+  }
+
+ private:
+  struct Size {
+    int ops = 0;
+    std::set<Value> buffers;
+  };
+
+  bool is_update(Value v) const { return graph_[v].kind == Kind::Copy && overwrites_.contains(v); }
+
+  void place_call(Value v) {
+    std::vector<Read> reads;
+    for (const Value operand : graph_[v].operands)
+      reads.push_back({as_strided(graph_, operand, oracle_)->base, {}});
+    start({.call = v});
+    record(v, reads, last_group());
+  }
+
+  void place(Value v, bool may_join) {
+    const Task task = tasks_.make(v);
+    const std::vector<Read> reads = tasks_.reads(task);
+    std::string boundary = "it writes to an input that the kernels before it read";
+    if (may_join)
+      boundary =
+          fused_.groups.empty() ? "it comes first" : "it shares no data with the kernel before it";
+    bool is_first_try = true;
+    for (const int index : may_join ? candidates(task, reads) : std::vector<int>()) {
+      Refusal refusal = check_size(index, v, reads);
+      if (!refusal) refusal = join(fused_.groups[index], task);
+      if (!refusal) return record(v, reads, index);
+      if (std::exchange(is_first_try, false)) boundary = *refusal;
+    }
+    start(joiner_.found(task));
+    fused_.groups.back().boundary = boundary;
+    record(v, reads, last_group());
+  }
+
+  std::vector<int> candidates(const Task& task, const std::vector<Read>& reads) const {
+    int earliest = -1;
+    for (const Read& read : reads) earliest = std::max(earliest, group_of_[read.value]);
+    if (is_update(task.node)) {
+      for (const int reader : readers_[overwrites_.at(task.node)->of])
+        earliest = std::max(earliest, reader);
+    }
+    std::set<int> found;
+    if (earliest >= 0) found.insert(earliest);
+    for (const Read& read : reads) {
+      const std::set<int>& readers = readers_[read.value];
+      if (!readers.empty() && *readers.rbegin() > earliest) found.insert(*readers.rbegin());
+    }
+    // With no data in common it saves only a launch, so it must change nothing in the group. Nor
+    // should it take a value away from the users that are still to come.
+    const bool stands_alone = finals_.contains(task.node) || graph_[task.node].kind == Kind::Reduce;
+    if (stands_alone && last_group() > earliest && fused_.groups.back().call < 0) {
+      const Loops& theirs = fused_.groups.back().tasks[0].order;
+      if (std::ranges::equal(theirs, task.order, {}, &Loop::extent, &Loop::extent))
+        found.insert(last_group());
+    }
+    return {found.begin(), found.end()};
+  }
+
+  Refusal check_size(int index, Value v, const std::vector<Read>& reads) const {
+    const Size& size = sizes_[index];
+    const auto added =
+        std::ranges::count_if(reads, [&](auto& r) { return !size.buffers.contains(r.value); });
+    const size_t buffers = size.buffers.size() + added + fused_.groups[index].tasks.size();
+    if (size.ops + fused_.staged.ops[v] > limits_.max_ops || buffers >= limits_.max_buffers) {
+      return "the earlier kernel is as large as a kernel may be";
+    }
+    return std::nullopt;
+  }
+
+  /// Updates of inputs are stored by a kernel's last stage, so they must agree on its loops.
+  Refusal join(Group& group, const Task& task) {
+    if (!is_update(task.node)) return joiner_.join(group, task);
+    Group joined = group;
+    if (Refusal refusal = joiner_.join(joined, task)) return refusal;
+    for (const Task& other : joined.tasks) {
+      if (is_update(other.node) && joined.inner(other) != joined.inner(joined.tasks.back())) {
+        return "it updates an input of another shape than the earlier kernel does";
+      }
+    }
+    group = std::move(joined);
+    return std::nullopt;
+  }
+
+  bool reads_only_what_it_replaces(const Overwrite& overwrite) const {
+    const Group& group = fused_.groups[group_of_[overwrite.by]];
+    if (!is_update(overwrite.by)) return false;
+    const std::vector<Expr> index = group.find(overwrite.by)->index();
+    return std::ranges::all_of(group.tasks, [&](const Task& task) {
+      return std::ranges::all_of(tasks_.reads(task), [&](const Read& read) {
+        return read.value != overwrite.of || read.index == index;
+      });
+    });
+  }
+
+  int last_group() const { return static_cast<int>(fused_.groups.size()) - 1; }
+
+  void start(Group group) {
+    fused_.groups.push_back(std::move(group));
+    sizes_.emplace_back();
+  }
+
+  void record(Value v, const std::vector<Read>& reads, int index) {
+    group_of_[v] = index;
+    sizes_[index].ops += fused_.staged.ops[v] + 1;
+    for (const Read& read : reads) {
+      readers_[read.value].insert(index);
+      if (group_of_[read.value] == index) continue;
+      fused_.is_written[read.value] = true;
+      sizes_[index].buffers.insert(read.value);
+    }
+  }
+
+  Fused& fused_;
+  const ir::Graph& graph_;
+  const Limits& limits_;
+  sym::Oracle& oracle_;
+  Tasks tasks_;
+  Joiner joiner_;
+  std::vector<int> group_of_;           // by node
+  std::vector<std::set<int>> readers_;  // by node: groups
+  std::vector<Size> sizes_;             // by group
+  std::map<Value, const Overwrite*> overwrites_;
+  std::set<Value> finals_;  // outputs and updates
+};
+
+std::set<Value> every_overwrite(const ir::Graph& graph) {
+  std::set<Value> all;
+  for (Value v = 0; v < graph.size(); ++v) {
+    if (graph[v].kind == Kind::Input || graph[v].kind == Kind::Scatter) all.insert(v);
+  }
+  return all;
+}
+
+}  // namespace
+
+// Writing in place is tried first, and whatever turns out unsafe is done again with a temporary.
+Fused fuse(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle) {
+  constexpr int kHopefulRounds = 3;
+  const bool overlaps = !graph.updates.empty() && !oracle.ask(sym::equal(ir::kOverlap, 0));
+  std::set<Value> cautious;
+  for (int round = overlaps ? kHopefulRounds : 0;; ++round) {
+    if (round == kHopefulRounds) cautious = every_overwrite(graph);
+    Fused fused{stage(graph, limits, oracle, cautious)};
+    Grouper grouper(fused, limits, oracle);
+    grouper.run();
+    std::set<Value> hazards = grouper.hazards();
+    if (hazards.empty()) return fused;
+    ensure(round < kHopefulRounds, "a write through a temporary is safe");
+    cautious.merge(hazards);
+  }
+}
+
+}  // namespace fusile::fusion

@@ -1,0 +1,20 @@
+// Which ops share a kernel, and why not.
+#pragma once
+
+#include "fusion/group.h"
+#include "fusion/staging.h"
+
+namespace fusile::fusion {
+
+struct Fused {
+  Staged staged;
+  std::vector<Group> groups;  // in the order they run
+  /// By node: whether it has to reach memory, and the first value to use that memory.
+  std::vector<bool> is_written;
+  std::vector<Value> owner;
+};
+
+/// Takes a specialised graph.
+Fused fuse(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle);
+
+}  // namespace fusile::fusion

@@ -1,0 +1,327 @@
+#include "fusion/staging.h"
+
+#include <algorithm>
+
+#include "fusion/demand.h"
+#include "fusion/reductions.h"
+#include "ir/layout.h"
+#include "ir/specialise.h"
+
+namespace fusile::fusion {
+namespace {
+
+using ir::Kind;
+using ir::Node;
+
+// Computing this much again is no dearer than storing a value and loading it back.
+constexpr int kCheap = 12;
+// Bounds the recursion of whatever walks an inlined expression.
+constexpr int kMaxDepth = 100;
+// Each view that divides can multiply the size of an index by its rank.
+constexpr int kMaxDivisions = 4;
+// A select tests every piece, so a longer concat is written in runs of this many.
+constexpr size_t kMaxPieces = 12;
+
+/// What it takes to inline a value, down to the stored values that it reads.
+struct Inlined {
+  int cost = 0;        // vector instructions for each element
+  int full_reads = 0;  // reads that are not broadcast
+  int ops = 0, loads = 0, depth = 0, divisions = 0;
+};
+
+class Stager {
+ public:
+  Stager(const ir::Graph& source, const Limits& limits, sym::Oracle& oracle,
+         const std::set<Value>& cautious)
+      : source_(source),
+        limits_(limits),
+        oracle_(oracle),
+        cautious_(cautious),
+        demands_(find_demands(source, oracle)),
+        tasks_(graph_, oracle) {
+    for (const Node& node : source.nodes) {
+      if (node.kind == Kind::Reduce)
+        reductions_.insert(key(node, sym::product(node.shape), source));
+    }
+    for (const ir::Update& update : source.updates) {
+      Value base = update.value;
+      while (source[base].kind == Kind::Scatter) base = source[base].operands[0];
+      if (base != source.arguments[update.argument].value) continue;
+      for (Value v = update.value; v != base; v = source[v].operands[0]) in_place_.insert(v);
+    }
+  }
+
+  Staged run() && {
+    graph_.arguments = source_.arguments;
+    graph_.outputs = source_.outputs;
+    graph_.size_outputs = source_.size_outputs;
+    for (Value v = 0; v < source_.size(); ++v) moved_.push_back(keep_if_worthwhile(v, place(v)));
+    for (const ir::Update& update : source_.updates) write_back(update);
+    return std::move(staged_);
+  }
+
+ private:
+  static std::pair<uint64_t, uint64_t> key(const Node& reduce, const Expr& part,
+                                           const ir::Graph& graph) {
+    return {sym::product(graph[reduce.operands[0]].shape).hash(), part.hash()};
+  }
+
+  Value place(Value v) {
+    Node node = source_[v];
+    for (Value& operand : node.operands) operand = moved_[operand];
+    const std::optional<std::vector<Expr>>& wanted = demands_[v].strides;
+    switch (node.kind) {
+      case Kind::Matmul:
+      case Kind::Call:
+        for (Value& operand : node.operands) operand = in_memory(operand, node.kind);
+        if (node.kind == Kind::Matmul) node.strides = ir::dense_strides(node.shape);
+        return add(std::move(node));
+      case Kind::Copy:
+        if (!node.boundary && has_strides(node.operands[0], node.strides)) return node.operands[0];
+        return add(std::move(node));
+      case Kind::Concat:
+        return node.operands.size() > kMaxPieces ? concat_in_runs(node, wanted)
+                                                 : add(std::move(node));
+      case Kind::Scatter:
+        return scatter(v, std::move(node));
+      case Kind::Reduce:
+      case Kind::Scan:
+        if (wanted) node.strides = *wanted;
+        return node.kind == Kind::Scan ? add(std::move(node)) : reduce(std::move(node));
+      default:
+        return add(std::move(node));
+    }
+  }
+
+  Value keep_if_worthwhile(Value v, Value value) {
+    const Demand& demand = demands_[v];
+    Value kept = value;
+    for (const int output : demand.outputs) {
+      const std::vector<Expr>& strides = source_.outputs[output].strides;
+      const bool is_ours = is_stored(graph_[value]) && !taken_.contains(value);
+      kept = is_ours && has_strides(value, strides) ? value : store(value, strides);
+      if (graph_[kept].kind != Kind::Result) graph_.nodes[kept].strides = strides;
+      taken_.insert(kept);
+      graph_.outputs[output].value = kept;
+    }
+    const Node& node = graph_[kept];
+    if (is_stored(node) || node.kind == Kind::Call || ir::is_plain_view(node)) return kept;
+    const Inlined& in = inlined_[kept];
+    // Just over 1, as it is a sum of fractions. A broadcast value is small, so it stays in cache.
+    const bool repeats = demand.evaluations > 1.01;
+    const bool is_dear = in.cost > kCheap || (demand.users > 1 && in.full_reads > 1) ||
+                         (demand.users > 1 && in.ops > 4 * kCheap);
+    if (!demand.in_memory && !(repeats && is_dear)) return kept;
+    return store(kept, demand.strides.value_or(std::vector<Expr>()));
+  }
+
+  /// Whether `value` is in memory with these strides already, or with any if they are empty.
+  bool has_strides(Value value, const std::vector<Expr>& strides) const {
+    const std::optional<Strided> found = as_strided(graph_, value, oracle_);
+    if (!found) return false;
+    for (size_t dim = 0; dim < strides.size(); ++dim) {
+      if (graph_[value].shape[dim] != 1 && found->strides[dim] != strides[dim]) return false;
+    }
+    return true;
+  }
+
+  Value in_memory(Value value, Kind user) {
+    if (as_strided(graph_, value, oracle_)) return value;
+    const Node& node = graph_[value];
+    if (user == Kind::Matmul && ir::is_plain_view(node) && is_stored(graph_[node.operands[0]])) {
+      // Only the last two axes of a product's operand need strides.
+      const Expr offset = stored_offset(graph_, value, oracle_).second;
+      const auto has_stride = [&](int dim) {
+        const std::optional<Expr> stride = sym::stride_of(offset, ir::axis(dim));
+        return stride && !stride->varies() && oracle_.facts().proves({*stride});
+      };
+      if (has_stride(node.rank() - 1) && has_stride(node.rank() - 2)) return value;
+    }
+    const auto [found, is_new] = held_.try_emplace(value);
+    if (is_new) found->second = store(value, {});
+    return found->second;
+  }
+
+  Value store(Value value, std::vector<Expr> strides, bool boundary = false) {
+    const Node& of = graph_[value];
+    Node copy{.kind = Kind::Copy,
+              .dtype = of.dtype,
+              .shape = of.shape,
+              .boundary = boundary,
+              .origin = of.origin};
+    copy.strides =
+        strides.empty() && ir::is_empty(of) ? ir::dense_strides(of.shape) : std::move(strides);
+    if (!ir::is_empty(of)) copy.operands = {value};
+    return add(std::move(copy));
+  }
+
+  Value reduce(Node node) {
+    // The loop order is only known for a node that is in the graph, so it goes in on trial.
+    const Value trial = graph_.add(node);
+    inlined_.emplace_back();
+    staged_.ops.push_back(0);
+    const Task task = tasks_.make(trial);
+    const bool shares_rows = reductions_.contains(key(node, count(tasks_.reduced(task)), graph_)) &&
+                             graph_[node.operands[0]].kind != Kind::Reduce;
+    const auto add_step = [&](Node step, bool as_is) {
+      if (!as_is) return reduce(std::move(step));
+      step.strides.clear();
+      return add(std::move(step));
+    };
+    const std::optional<Value> split =
+        ReductionSplitter{graph_, tasks_, limits_, oracle_, add_step}(node, task, shares_rows);
+    graph_.nodes[trial] = Node{};
+    return split ? *split : add(std::move(node));
+  }
+
+  Value scatter(Value v, Node node) {
+    const Value base = source_[v].operands[0];
+    const Value own = node.operands[0];
+    const bool is_spare =
+        is_task(graph_[own]) && !taken_.contains(own) && demands_[base].users == 1;
+    const bool reuses =
+        (in_place_.contains(v) && taken_.contains(own) && demands_[base].outputs.empty()) ||
+        is_spare;
+    if (!reuses || cautious_.contains(v)) {
+      node.operands[0] = store(own, demands_[v].strides.value_or(std::vector<Expr>()));
+    }
+    return overwrite(std::move(node), v);
+  }
+
+  /// Adds a Scatter, in the memory of its base.
+  Value overwrite(Node node, Value culprit) {
+    const Value base = node.operands[0];
+    node.strides = graph_[base].strides;
+    const Value value = add(std::move(node));
+    staged_.overwrites.push_back({value, graph_[value].operands[0], culprit});
+    if (taken_.contains(base)) taken_.insert(value);
+    return value;
+  }
+
+  Value concat_in_runs(const Node& node, const std::optional<std::vector<Expr>>& wanted) {
+    const int dim = node.dims[0];
+    Value whole = add({.kind = Kind::Copy,
+                       .dtype = node.dtype,
+                       .shape = node.shape,
+                       .strides = wanted.value_or(ir::dense_strides(node.shape))});
+    Expr start = 0;
+    for (size_t first = 0; first < node.operands.size(); first += kMaxPieces) {
+      Node run = node;
+      const auto pieces = std::span(node.operands).subspan(first);
+      run.operands.assign(pieces.begin(), pieces.begin() + std::min(kMaxPieces, pieces.size()));
+      run.shape[dim] = 0;
+      for (const Value piece : run.operands)
+        run.shape[dim] = run.shape[dim] + graph_[piece].shape[dim];
+      Node write{
+          .kind = Kind::Scatter, .dtype = node.dtype, .shape = node.shape, .origin = node.origin};
+      write.index = ir::identity_index(run.shape);
+      // As a parameter, so that runs of like pieces share one kernel.
+      write.index[dim] = write.index[dim] + oracle_.define(start);
+      start = start + run.shape[dim];
+      write.operands = {whole, add(std::move(run))};
+      whole = overwrite(std::move(write), -1);
+    }
+    return whole;
+  }
+
+  void write_back(const ir::Update& update) {
+    const Value original = source_.arguments[update.argument].value,
+                input = inputs_.at(update.argument);
+    Value value = moved_[update.value], base = value;
+    while (graph_[base].kind == Kind::Scatter) base = graph_[base].operands[0];
+    if (base == input) return;
+    const bool is_cautious = cautious_.contains(original);
+    if (is_cautious) value = store(value, {}, true);
+    staged_.overwrites.push_back(
+        {store(value, graph_[input].strides), input, is_cautious ? -1 : original});
+  }
+
+  Value add(Node node) {
+    Inlined in = measure(node);
+    // No task may outgrow a kernel: its largest parts are stored until it fits.
+    while (in.ops > limits_.max_ops || in.loads >= limits_.max_buffers || in.depth > kMaxDepth ||
+           in.divisions > kMaxDivisions) {
+      const auto size = [&](Value v) {
+        const Inlined& part = inlined_[v];
+        return std::tuple(in.divisions > kMaxDivisions ? part.divisions : 0,
+                          in.depth > kMaxDepth ? part.depth : 0, part.ops + part.loads);
+      };
+      const Value largest = std::ranges::max(node.operands, {}, size);
+      std::ranges::replace(node.operands, largest, store(largest, {}));
+      in = measure(node);
+    }
+    const Value value = graph_.add(std::move(node));
+    staged_.ops.push_back(in.ops);
+    Node& added = graph_.nodes[value];
+    inlined_.push_back(is_stored(added) ? Inlined{.full_reads = 1, .loads = 1} : in);
+    if (is_task(added) && added.strides.empty())
+      added.strides = tasks_.natural_strides(tasks_.make(value));
+    if (added.kind == Kind::Input) {
+      inputs_[added.slot] = value;
+      taken_.insert(value);
+    }
+    return value;
+  }
+
+  Inlined measure(const Node& node) const {
+    Inlined in;
+    if (node.kind == Kind::Call || node.kind == Kind::Matmul) return in;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const auto first = std::ranges::find(node.operands, node.operands[i]) - node.operands.begin();
+      if (node.kind == Kind::Map && first != i) continue;
+      const Inlined& part = inlined_[node.operands[i]];
+      const bool is_one_of = node.kind == Kind::Concat;
+      in.cost = is_one_of ? std::max(in.cost, part.cost) : in.cost + part.cost;
+      in.full_reads =
+          is_one_of ? std::max(in.full_reads, part.full_reads) : in.full_reads + part.full_reads;
+      in.ops += part.ops;
+      in.loads += part.loads;
+      in.depth = std::max(in.depth, part.depth);
+      in.divisions = std::max(in.divisions, part.divisions);
+    }
+    if (is_stored(node) && node.operands.size() < 2) return in;
+    ++in.depth;
+    if (node.kind == Kind::Map) in.cost += ir::info(*node.op).cost;
+    if (!ir::is_plain_view(node))
+      in.ops += node.kind == Kind::Concat ? static_cast<int>(node.operands.size()) : 1;
+    if (node.kind != Kind::View) return in;
+    const auto elements = [&](const Node& n) { return typical(sym::product(n.shape), oracle_); };
+    if (elements(node) > elements(graph_[node.operands[0]])) in.full_reads = 0;
+    in.divisions += std::ranges::any_of(node.index, divides) ? 1 : 0;
+    return in;
+  }
+
+  static bool divides(const Expr& e) {
+    return std::ranges::any_of(e.terms(), [](const sym::Term& term) {
+      return std::ranges::any_of(term.factors, [](const sym::Atom& atom) {
+        return atom->kind != sym::AtomNode::Kind::Symbol && atom->varies();
+      });
+    });
+  }
+
+  const ir::Graph& source_;
+  const Limits& limits_;
+  sym::Oracle& oracle_;
+  const std::set<Value>& cautious_;
+  const std::vector<Demand> demands_;
+  std::set<std::pair<uint64_t, uint64_t>> reductions_;  // elements visited and results, hashed
+  std::set<Value> in_place_;  // scatters on the way from an input to its own update
+
+  Staged staged_;
+  ir::Graph& graph_ = staged_.graph;
+  Tasks tasks_;
+  std::vector<Value> moved_;  // by source node
+  std::vector<Inlined> inlined_;
+  std::map<int, Value> inputs_;
+  std::map<Value, Value> held_;  // the copies made for products and calls
+  std::set<Value> taken_;        // in the memory of an argument or an output
+};
+
+}  // namespace
+
+Staged stage(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle,
+             const std::set<Value>& cautious) {
+  return Stager(graph, limits, oracle, cautious).run();
+}
+
+}  // namespace fusile::fusion

@@ -1,0 +1,32 @@
+// Decides which values are worth storing, and with what strides. The rest are inlined into them.
+#pragma once
+
+#include <set>
+
+#include "fusion/limits.h"
+#include "fusion/task.h"
+
+namespace fusile::fusion {
+
+/// A value that takes over the memory of another, which can then no longer be read.
+struct Overwrite {
+  Value by, of;
+  /// The node of the source graph to name in `cautious` if this turns out to be unsafe; -1 if it
+  /// is safe as long as it comes last, in a kernel of its own.
+  Value culprit;
+};
+
+struct Staged {
+  /// Every stored node has `strides`, and each output is a stored node of its own. A Copy with no
+  /// operand is memory that nothing has written yet.
+  ir::Graph graph;
+  std::vector<Overwrite> overwrites;
+  /// By node: the rough size of its task's code.
+  std::vector<int> ops;
+};
+
+/// Scatters and updated inputs that are in `cautious` go through a temporary.
+Staged stage(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle,
+             const std::set<Value>& cautious);
+
+}  // namespace fusile::fusion

@@ -1,0 +1,93 @@
+// A task is the loop nest that computes one stored value, with everything cheap inlined into it.
+#pragma once
+
+#include "ir/graph.h"
+#include "sym/oracle.h"
+
+namespace fusile::fusion {
+
+using ir::Value;
+using sym::Expr;
+
+struct Loop {
+  sym::Symbol var;
+  Expr extent;
+
+  bool operator==(const Loop& other) const { return var == other.var; }
+};
+using Loops = std::vector<Loop>;
+
+Expr count(const Loops& loops);
+bool contains(const Loops& loops, sym::Symbol var);
+
+/// `loop` becomes `high` over runs of `low`.
+struct Split {
+  Loop loop, high, low;
+  void apply(Loops& loops) const;
+};
+
+/// An element of a value that is in memory, or in another task.
+struct Read {
+  Value value;
+  std::vector<Expr> index;
+};
+
+struct Task {
+  Value node;
+  /// The loops over each axis of what the task visits: the operand of a Reduce, the updates of a
+  /// Scatter, and otherwise its own value. An axis has several once it is split; none if it is 1.
+  std::vector<Loops> axes;
+  /// All of those loops, slowest in memory first.
+  Loops order;
+  /// Whether what it mostly reads lies in another order than what it writes.
+  bool transposes = false;
+
+  std::vector<Expr> index() const;
+  /// The loop at `position` of axis `dim`, given the index along that axis.
+  Expr digit(int dim, size_t position, const Expr& index) const;
+  void apply(const Split& split);
+  void rename(const std::map<sym::Symbol, sym::Symbol>& names);
+};
+
+/// Kinds of node that are tasks, and kinds that can be read from memory: those and the given ones.
+bool is_task(const ir::Node& node);
+bool is_stored(const ir::Node& node);
+/// A Reduce that gives a result for each chunk of `index[0]` reduced points, along a new axis 0.
+bool is_partial(const ir::Node& node);
+
+/// Makes tasks and follows their reads. Every stored node of the graph has its `strides`.
+class Tasks {
+ public:
+  Tasks(const ir::Graph& graph, sym::Oracle& oracle) : graph_(graph), oracle_(oracle) {}
+
+  /// Axes are split until reshapes leave no division, where that is possible. The order follows
+  /// the node's strides if it is a Copy that has them, and otherwise its main read.
+  Task make(Value node);
+  std::vector<Read> reads(const Task& task) const;
+  /// The split that takes a division or modulo out of `index`, if there is one.
+  std::optional<Split> split_for(const Expr& index, const Loops& loops);
+  std::optional<Split> split(const Loop& loop, const Expr& low_extent);
+
+  sym::Facts facts(const Task& task) const;
+  /// The loops that a Reduce reduces, or a Scan runs along, in the task's order; and the others.
+  Loops reduced(const Task& task) const;
+  Loops kept(const Task& task) const;
+  /// Strides without gaps, in the task's order, for its value.
+  std::vector<Expr> natural_strides(const Task& task) const;
+
+ private:
+  void follow(Value value, const std::vector<Expr>& index, const sym::Facts& facts,
+              std::vector<Read>& reads) const;
+  Loops ordered_by(const Expr& offset, Loops loops) const;
+  Loop fresh(const Expr& extent);
+
+  const ir::Graph& graph_;
+  sym::Oracle& oracle_;
+  int next_loop_ = ir::kMaxRank;  // clear of the `axis` symbols in nodes
+};
+
+/// The magnitude of `e` in this call, were no size below 2. It ranks strides and element counts,
+/// which an extent of 1 would make equal, and decides nothing but speed.
+double typical(const Expr& e, const sym::Oracle& oracle);
+
+}  // namespace fusile::fusion

@@ -1,0 +1,168 @@
+#include "kernel/inliner.h"
+
+#include <algorithm>
+
+#include "ir/layout.h"
+#include "ir/specialise.h"
+#include "support/error.h"
+#include "sym/simplify.h"
+
+namespace fusile::kernel {
+
+using ir::Value;
+using Kind = Instr::Kind;
+
+Inliner::Inliner(const fusion::Fused& fused, const fusion::Group& group, Kernel& kernel,
+                 sym::Facts& facts)
+    : fused_(fused),
+      graph_(fused.staged.graph),
+      group_(group),
+      kernel_(kernel),
+      facts_(facts),
+      builder_(kernel.body) {}
+
+Id Inliner::element(Value value, const Index& index, const Branch& branch) {
+  for (auto [it, end] = known_.equal_range(value); it != end; ++it) {
+    if (it->second.index == index && it->second.when == branch.when) return it->second.id;
+  }
+  const Id id = compute(value, index, branch);
+  known_.emplace(value, Known{index, branch.when, id});
+  visited_.insert(value);
+  return id;
+}
+
+Id Inliner::compute(Value value, const Index& index, const Branch& branch) {
+  const ir::Node& node = graph_[value];
+  switch (node.kind) {
+    case ir::Kind::Constant:
+      return builder_.constant(node.literal);
+    case ir::Kind::Scalar: {
+      auto found = std::ranges::find(kernel_.scalars, node.slot);
+      if (found == kernel_.scalars.end()) found = kernel_.scalars.insert(found, node.slot);
+      const auto slot = static_cast<int>(found - kernel_.scalars.begin());
+      return builder_.add({.kind = Kind::Scalar, .dtype = node.dtype, .slot = slot}, facts_);
+    }
+    case ir::Kind::Index: {
+      const Expr position = ir::index_at(node, index, branch.facts)[0];
+      return builder_.add({.kind = Kind::Index, .dtype = node.dtype, .index = position}, facts_);
+    }
+    case ir::Kind::Map:
+      return map(node, index, branch);
+    case ir::Kind::View:
+      return element(node.operands[0], source_index(node, 1, index, branch), branch);
+    case ir::Kind::Concat:
+      return concat(node, index, branch);
+    default:
+      return stored(value, index, branch);
+  }
+}
+
+// Fusion has seen to it that a value of this kernel is read only at the position of its own task.
+Id Inliner::stored(Value value, const Index& index, const Branch& branch) {
+  const ir::Node& node = graph_[value];
+  const fusion::Task* task = group_.find(value);
+  if (task == nullptr) {
+    const Expr offset = sym::simplify(ir::offset_of(index, node.strides), branch.facts);
+    return builder_.add({.kind = Kind::Load,
+                         .dtype = node.dtype,
+                         .slot = buffer(value),
+                         .index = offset,
+                         .when = branch.when},
+                        facts_);
+  }
+  if (node.kind == ir::Kind::Copy) return element(node.operands[0], index);
+  if (node.kind == ir::Kind::Matmul) return builder_.add({Kind::Product, node.dtype}, facts_);
+  ensure(node.kind == ir::Kind::Reduce, "a kernel reads only its copies, reductions and product");
+  const auto slot = static_cast<int>(task - group_.tasks.data());
+  return builder_.add({.kind = Kind::Row, .dtype = node.dtype, .slot = slot}, facts_);
+}
+
+Id Inliner::map(const ir::Node& node, const Index& index, const Branch& branch) {
+  std::vector<Id> args;
+  for (const Value operand : node.operands) args.push_back(element(operand, index, branch));
+  if ((node.op == Op::Div || node.op == Op::Rem) && ir::is_integer(node.dtype)) {
+    args[1] = builder_.add(
+        {.kind = Kind::NonZero, .dtype = node.dtype, .args = {args[1]}, .when = branch.when},
+        facts_);
+  }
+  if (node.op != Op::Where) return builder_.apply(*node.op, node.dtype, std::move(args));
+  // A mask of positions may be settled by the ranges of the loops.
+  if (builder_[args[0]].kind == Kind::Test) args[0] = builder_.add(builder_[args[0]], facts_);
+  return builder_.apply(Op::Where, node.dtype, std::move(args));
+}
+
+Id Inliner::concat(const ir::Node& node, const Index& index, const Branch& branch) {
+  const int dim = node.dims[0];
+  std::vector<std::pair<sym::Cond, Id>> pieces;  // each with the test that it has not ended
+  Index at = index;
+  for (const Value piece : node.operands) {
+    const Expr& extent = graph_[piece].shape[dim];
+    const sym::Cond started{at[dim]}, not_ended = sym::less(at[dim], extent);
+    sym::Facts facts(&branch.facts);
+    Branch inside{branch.when, facts};
+    bool is_reached = true;
+    for (const sym::Cond& cond : {started, not_ended}) {
+      const std::optional<bool> holds = facts.decide(cond);
+      is_reached = is_reached && holds != false;
+      if (holds) continue;
+      inside.when.push_back(cond);
+      facts.assume(cond);
+    }
+    if (is_reached) pieces.emplace_back(not_ended, element(piece, at, inside));
+    at[dim] = at[dim] - extent;
+  }
+  if (pieces.empty()) return builder_.constant({node.dtype, 0});
+  Id result = pieces.back().second;
+  for (size_t i = pieces.size() - 1; i-- > 0;) {
+    const Id test = builder_.add({.kind = Kind::Test, .when = {pieces[i].first}}, facts_);
+    result = builder_.apply(Op::Where, node.dtype, {test, pieces[i].second, result});
+  }
+  return result;
+}
+
+Inliner::Index Inliner::destination(Value scatter, const Index& index) {
+  return source_index(graph_[scatter], 2, index, {{}, facts_});
+}
+
+Inliner::Index Inliner::source_index(const ir::Node& node, size_t first_tensor, const Index& index,
+                                     const Branch& branch) {
+  std::vector<Expr> tensors;
+  for (size_t i = first_tensor; i < node.operands.size(); ++i) {
+    const Expr entry = ir::indirect(static_cast<int>(tensors.size()));
+    const auto dim = std::ranges::find(node.index, entry) - node.index.begin();
+    ensure(dim < node.index.size(), "an index tensor is a whole entry of its node's index");
+    const Expr& extent = graph_[node.operands[0]].shape[dim];
+    const Id position = element(node.operands[i], index, branch);
+    const std::optional<Expr> known = builder_.as_index(position);
+    if (known && branch.facts.proves({*known}) && branch.facts.proves(sym::less(*known, extent))) {
+      tensors.push_back(*known);
+      continue;
+    }
+    const Id bound = builder_.add({.kind = Kind::Bound,
+                                   .dtype = DType::I64,
+                                   .args = {position},
+                                   .slot = node.wraps ? 1 : 0,
+                                   .index = extent,
+                                   .when = branch.when},
+                                  facts_);
+    tensors.push_back(builder_.as_index(bound).value_or(symbol_of(bound)));
+  }
+  return ir::index_at(node, index, branch.facts, tensors);
+}
+
+int Inliner::buffer(Value value) {
+  const Value owner = fused_.owner[value];
+  const auto found = std::ranges::find(kernel_.buffers, owner, &Buffer::id);
+  if (found != kernel_.buffers.end()) return static_cast<int>(found - kernel_.buffers.begin());
+  const ir::Node& node = graph_[owner];
+  Buffer& added = kernel_.buffers.emplace_back(Buffer{owner, node.dtype});
+  if (node.kind == ir::Kind::Input) added.misalignment = graph_.arguments[node.slot].misalignment();
+  for (int dim = 0; dim < node.rank(); ++dim) {
+    const Expr& stride = node.strides[dim];
+    added.reach = added.reach +
+                  (node.shape[dim] - 1) * (facts_.proves({stride}) ? stride : max(stride, -stride));
+  }
+  return static_cast<int>(kernel_.buffers.size()) - 1;
+}
+
+}  // namespace fusile::kernel

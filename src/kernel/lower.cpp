@@ -1,0 +1,257 @@
+#include "kernel/lower.h"
+
+#include <algorithm>
+
+#include "fusion/demand.h"
+#include "ir/layout.h"
+#include "ir/specialise.h"
+#include "kernel/analysis.h"
+#include "kernel/inliner.h"
+#include "kernel/normalise.h"
+#include "support/text.h"
+#include "sym/simplify.h"
+
+namespace fusile::kernel {
+namespace {
+
+using fusion::Task;
+using sym::Symbol;
+
+// Loops that belong to no task. Those of tasks come after the `axis` symbols.
+const Symbol kChunk{Symbol::Kind::Loop, -1}, kDepth{Symbol::Kind::Loop, -2};
+
+std::vector<Axis> axes_of(const fusion::Loops& loops) {
+  std::vector<Axis> axes;
+  for (const fusion::Loop& loop : loops) axes.push_back({loop.var, loop.extent});
+  return axes;
+}
+
+bool same_axes(const std::vector<Axis>& a, const std::vector<Axis>& b) {
+  return std::ranges::equal(a, b, {}, &Axis::var, &Axis::var);
+}
+
+class Lowering {
+ public:
+  Lowering(const fusion::Fused& fused, const fusion::Group& group, sym::Oracle& oracle)
+      : fused_(fused),
+        graph_(fused.staged.graph),
+        group_(group),
+        oracle_(oracle),
+        facts_(&oracle.facts()),
+        inliner_(fused, group, kernel_, facts_) {
+    kernel_.outer = axes_of(group.outer);
+    kernel_.across = group.across;
+    for (const Task& task : group.tasks) {
+      for (const fusion::Loop& loop : task.order) facts_.bound(loop.var, loop.extent);
+    }
+  }
+
+  Lowered run() && {
+    if (graph_[group_.tasks[0].node].kind == ir::Kind::Matmul) start_product(group_.tasks[0]);
+    for (const Task& task : group_.tasks) {
+      if (!is_update(task)) add(task);
+    }
+    for (const Task& task : group_.tasks) {
+      if (is_update(task)) add(task);
+    }
+    if (kernel_.stages.size() == 1 && is_plain(kernel_.stages[0])) {
+      std::ranges::move(kernel_.stages[0].axes, std::back_inserter(kernel_.outer));
+      kernel_.stages[0].axes.clear();
+    }
+    Lowered lowered{normalise(std::move(kernel_), oracle_.facts())};
+    describe(lowered);
+    return lowered;
+  }
+
+ private:
+  bool is_update(const Task& task) const {
+    return graph_[task.node].kind == ir::Kind::Copy && fused_.owner[task.node] != task.node;
+  }
+
+  bool is_plain(const Stage& stage) const {
+    const auto is_store = [](const Effect& effect) { return effect.kind == Effect::Kind::Store; };
+    return graph_[group_.tasks[0].node].kind != ir::Kind::Scan &&
+           std::ranges::all_of(stage.effects, is_store);
+  }
+
+  void add(const Task& task) {
+    const ir::Node& node = graph_[task.node];
+    std::vector<Expr> index = task.index();
+    for (Expr& e : index) e = sym::substitute(e, product_loops());
+    const std::vector<Axis> inner = axes_of(group_.inner(task));
+    switch (node.kind) {
+      case ir::Kind::Reduce:
+        return add_reduce(task, index, inner);
+      case ir::Kind::Scatter:
+        return add_scatter(task, index);
+      case ir::Kind::Scan: {
+        const Id operand = inliner_.element(node.operands[0], index);
+        const Id running =
+            inliner_.builder().add({Instr::Kind::Running, node.dtype, *node.op, {operand}}, facts_);
+        return place(write(task.node, index, running), inner, 0);
+      }
+      default:
+        // Even a value that is not stored is lowered now, so that its users need not recurse.
+        const Id value = inliner_.element(task.node, index);
+        if (!fused_.is_written[task.node]) return;
+        // An update must not take effect before any stage that reads the old value.
+        const size_t first = is_update(task) ? std::max<size_t>(kernel_.stages.size(), 1) - 1 : 0;
+        return place(write(task.node, index, value), inner, first);
+    }
+  }
+
+  void add_reduce(const Task& task, const std::vector<Expr>& index,
+                  const std::vector<Axis>& inner) {
+    const ir::Node& node = graph_[task.node];
+    const Id operand = inliner_.element(node.operands[0], index);
+    std::vector<Expr> kept;
+    for (int dim = 0; dim < index.size(); ++dim) {
+      if (std::ranges::count(node.dims, dim) == 0) kept.push_back(index[dim]);
+    }
+    if (fusion::is_partial(node)) {
+      kernel_.chunks = {kChunk, node.index[0]};
+      kept.insert(kept.begin(), kChunk);
+      Effect effect = write(task.node, kept, operand);
+      effect.kind = Effect::Kind::Partial;
+      effect.combiner = node.op;
+      return place(effect, inner, 0);
+    }
+    const auto slot = static_cast<int>(&task - group_.tasks.data());
+    place({Effect::Kind::Reduce, operand, slot, 0, node.op}, inner, 0);
+    if (fused_.is_written[task.node])
+      place(write(task.node, kept, inliner_.element(task.node, kept)), {}, 0);
+  }
+
+  void add_scatter(const Task& task, const std::vector<Expr>& index) {
+    const ir::Node& node = graph_[task.node];
+    Effect effect = write(task.node, inliner_.destination(task.node, index),
+                          inliner_.element(node.operands[1], index));
+    for (int dim = 0; dim < task.axes.size(); ++dim) {
+      const auto mentions = [&](const Expr& e) { return e.uses(ir::axis(dim)); };
+      for (Axis& axis : kernel_.outer) {
+        if (fusion::contains(task.axes[dim], axis.var))
+          axis.collides = std::ranges::none_of(node.index, mentions);
+      }
+    }
+    if (node.op || std::ranges::any_of(kernel_.outer, &Axis::collides))
+      effect.kind = Effect::Kind::Scatter;
+    effect.combiner = node.op;
+    place(effect, {}, 0);
+  }
+
+  Effect write(ir::Value node, const std::vector<Expr>& index, Id value) {
+    const Expr offset = sym::simplify(ir::offset_of(index, graph_[node].strides), facts_);
+    return {Effect::Kind::Store, value, inliner_.buffer(node), offset};
+  }
+
+  /// Into the first stage, from `first` on, that has these axes and follows the rows it needs.
+  void place(const Effect& effect, const std::vector<Axis>& axes, size_t first) {
+    for (const Id id : needed(kernel_.body, {&effect, 1})) {
+      const Instr& instr = kernel_.body[id];
+      if (instr.kind == Instr::Kind::Row) first = std::max(first, stage_of_row_.at(instr.slot) + 1);
+    }
+    while (first < kernel_.stages.size() && !same_axes(kernel_.stages[first].axes, axes)) ++first;
+    if (first == kernel_.stages.size()) kernel_.stages.push_back({axes});
+    kernel_.stages[first].effects.push_back(effect);
+    if (effect.kind == Effect::Kind::Reduce) stage_of_row_[effect.slot] = first;
+  }
+
+  // A product keeps its axes whole. Where its epilogue has split one, the parts are its digits.
+  void start_product(const Task& task) {
+    const ir::Node& node = graph_[task.node];
+    kernel_.outer.clear();
+    std::vector<Expr> at;
+    for (int dim = 0; dim < node.rank(); ++dim) {
+      const Symbol var{Symbol::Kind::Loop, -3 - dim};
+      if (node.shape[dim] != 1 || dim >= node.rank() - 2)
+        kernel_.outer.push_back({var, node.shape[dim]});
+      facts_.bound(var, node.shape[dim]);
+      at.push_back(node.shape[dim] == 1 ? Expr(0) : Expr(var));
+      for (size_t i = 0; i < task.axes[dim].size(); ++i)
+        digits_[task.axes[dim][i].var] = task.digit(dim, i, var);
+    }
+    const auto operand = [&](int which, int depth_dim) {
+      const auto [base, offset] = fusion::stored_offset(graph_, node.operands[which], oracle_);
+      const auto position = [&](Symbol symbol) -> std::optional<Expr> {
+        if (symbol.kind != Symbol::Kind::Loop) return std::nullopt;
+        return symbol.id == depth_dim ? kDepth : at[symbol.id];
+      };
+      return Product::Operand{inliner_.buffer(base), sym::substitute(offset, position)};
+    };
+    const Axis depth{kDepth, graph_[node.operands[0]].shape.back()};
+    kernel_.product = Product{operand(0, node.rank() - 1), operand(1, node.rank() - 2), depth};
+  }
+
+  sym::Substitution product_loops() const {
+    return [this](Symbol symbol) {
+      const auto found = digits_.find(symbol);
+      return found != digits_.end() ? std::optional(found->second) : std::nullopt;
+    };
+  }
+
+  void describe(Lowered& lowered) const {
+    std::set<ir::Value> nodes = inliner_.visited();
+    std::erase_if(nodes, [&](ir::Value v) { return fusion::is_stored(graph_[v]); });
+    for (const Task& task : group_.tasks) nodes.insert(task.node);
+    std::set<int> origins;
+    std::vector<std::string> words;
+    for (const ir::Value v : nodes) {
+      const ir::Node& node = graph_[v];
+      if (node.origin >= 0) origins.insert(node.origin);
+      const std::string word = name_of(node);
+      if (!word.empty() && std::ranges::count(words, word) == 0) words.push_back(word);
+    }
+    lowered.origins.assign(origins.begin(), origins.end());
+    constexpr size_t kWords = 6;
+    words.resize(std::min(words.size(), kWords));
+    lowered.kernel.name = "fused_" + (words.empty() ? "copy" : join(words, "_"));
+    for (const Buffer& buffer : lowered.kernel.buffers) {
+      const ir::Node& node = graph_[buffer.id];
+      // A kernel that visits few elements, as in a gather, moves no more than that.
+      Expr points = 0;
+      for (const Task& task : group_.tasks) points = points + fusion::count(task.order);
+      const Expr elements = sym::product(node.shape);
+      lowered.bytes = lowered.bytes + (lowered.kernel.product ? elements : min(elements, points)) *
+                                          ir::bytes(node.dtype);
+    }
+  }
+
+  static std::string name_of(const ir::Node& node) {
+    switch (node.kind) {
+      case ir::Kind::Map:
+        return node.op == Op::Cast ? "" : to_string(*node.op);
+      case ir::Kind::Reduce:
+        return node.op == Op::Add ? "sum" : node.op == Op::Mul ? "prod" : "a" + to_string(*node.op);
+      case ir::Kind::View:
+        return ir::is_plain_view(node) ? "" : "gather";
+      case ir::Kind::Concat:
+        return "cat";
+      case ir::Kind::Scan:
+        return "scan";
+      case ir::Kind::Scatter:
+        return "scatter";
+      case ir::Kind::Matmul:
+        return "matmul";
+      default:
+        return "";
+    }
+  }
+
+  const fusion::Fused& fused_;
+  const ir::Graph& graph_;
+  const fusion::Group& group_;
+  sym::Oracle& oracle_;
+  Kernel kernel_;
+  sym::Facts facts_;
+  Inliner inliner_;
+  std::map<int, size_t> stage_of_row_;
+  std::map<Symbol, Expr> digits_;
+};
+
+}  // namespace
+
+Lowered lower(const fusion::Fused& fused, const fusion::Group& group, sym::Oracle& oracle) {
+  return Lowering(fused, group, oracle).run();
+}
+
+}  // namespace fusile::kernel
