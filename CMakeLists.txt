@@ -35,7 +35,7 @@ endif()
 set(prelude src/cpu/prelude)
 fusile_embed(fusile_core fusile::cpu kPrelude ${prelude}/vector.h ${prelude}/memory.h
              ${prelude}/compare.h ${prelude}/narrow.h ${prelude}/convert.h
-             ${prelude}/arithmetic.h ${prelude}/special.h)
+             ${prelude}/arithmetic.h ${prelude}/loops.h ${prelude}/special.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/tables.h ${prelude}/math.h)
 fusile_embed(fusile_core fusile::cpu kPreludeTranspose ${prelude}/transpose.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h)

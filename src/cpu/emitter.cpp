@@ -1,0 +1,317 @@
+#include "cpu/emitter.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "support/error.h"
+
+namespace fusile::cpu {
+
+using ir::DType;
+using ir::Op;
+using kernel::Instr;
+using Kind = Instr::Kind;
+
+namespace {
+
+bool is_in_math_prelude(Op op) {
+  constexpr Op kOps[] = {Op::Exp,   Op::Exp2, Op::Expm1, Op::Log, Op::Log2,
+                         Op::Log1p, Op::Tanh, Op::Erf,   Op::Sin, Op::Cos};
+  return std::ranges::count(kOps, op) > 0;
+}
+
+std::string splat(DType dtype, int width, const std::string& scalar) {
+  return width == 1 ? scalar : format("splat<{}, {}>({})", type_name(dtype), width, scalar);
+}
+
+std::string type_of(DType dtype, int width) {
+  if (width == 1 && !ir::is_narrow_float(dtype)) return std::string(type_name(dtype));
+  return format("V<{}, {}>", type_name(dtype), width);
+}
+
+}  // namespace
+
+std::string to_source(const ir::Literal& literal) {
+  const std::string_view type = type_name(literal.dtype);
+  if (literal.dtype == DType::Bool) return literal.bits != 0 ? "true" : "false";
+  char digits[32];
+  const auto text = [&](auto... what) {
+    return std::string(digits, std::to_chars(digits, std::end(digits), what...).ptr);
+  };
+  if (ir::is_integer(literal.dtype) && literal.integer() != INT64_MIN) {
+    return format("{}({})", type, literal.integer());
+  }
+  if (literal.dtype == DType::F32 && std::isfinite(literal.real())) {
+    return text(static_cast<float>(literal.real()), std::chars_format::scientific) + "f";
+  }
+  if (literal.dtype == DType::F64 && std::isfinite(literal.real())) {
+    return text(literal.real(), std::chars_format::scientific);
+  }
+  return format("from_bits<{}>(0x{})", type, text(literal.bits, 16));
+}
+
+int natural_width(Function& f, std::span<const Effect> effects, sym::Symbol var) {
+  // Lanes that are fetched one at a time gain nothing from a vector, unless much is done with it.
+  constexpr int kCostOfGather = 4, kMostGathered = 16;
+  const kernel::Body& body = f.kernel.body;
+  int widest = 1, gathers = 0, cost = 0;
+  const auto meet = [&](Id id) { widest = std::max(widest, ir::bytes(body[id].dtype)); };
+  const auto is_invariant = [&](Id id) { return !f.dependence.on(id, var); };
+  for (const Id id : needed(body, effects, is_invariant)) {
+    if (is_invariant(id)) continue;
+    const Instr& instr = body[id];
+    if (instr.kind == Kind::Running) return 1;
+    meet(id);
+    std::ranges::for_each(instr.args, meet);
+    const bool is_gathered = instr.kind != Kind::Bound && !f.dependence.stride(instr.index, var);
+    is_gathered ? ++gathers : cost += kernel::cost(instr);
+  }
+  for (const Effect& effect : effects) {
+    meet(effect.value);
+    if (!f.dependence.stride(effect.offset, var)) ++gathers;
+  }
+  const int width = host_vectors().bytes / widest;
+  if (gathers == 0) return width;
+  return cost < gathers * kCostOfGather ? 1 : std::min(width, kMostGathered);
+}
+
+/// Prints an index as it is in lane `l`.
+class Emitter::LanePrinter final : public kernel::IndexPrinter {
+ public:
+  explicit LanePrinter(const Emitter& emitter)
+      : IndexPrinter(emitter.f_.sizes, emitter.facts_), emitter_(emitter) {}
+
+ private:
+  std::string symbol(sym::Symbol symbol) override {
+    std::string name = IndexPrinter::symbol(symbol);
+    if (symbol == emitter_.lanes_.var) return format("({} + l)", name);
+    const bool is_vector = symbol.kind == sym::Symbol::Kind::Data && emitter_.is_vector(symbol.id);
+    return is_vector ? name + "[l]" : name;
+  }
+
+  const Emitter& emitter_;
+};
+
+Emitter::Emitter(Function& function) : f_(function), facts_(function.facts) {}
+
+Emitter::Emitter(const Emitter* outer, const sym::Facts& facts)
+    : f_(outer->f_), outer_(outer), facts_(facts) {}
+
+Emitter::Emitter(const Emitter* outer, Lanes lanes)
+    : f_(outer->f_), outer_(outer), facts_(outer->facts_), lanes_(std::move(lanes)) {
+  if (lanes_.width == 1) lanes_.count.clear();
+}
+
+std::string Emitter::print(const Expr& index) const {
+  return kernel::IndexPrinter(f_.sizes, facts_)(index);
+}
+
+std::string Emitter::print(const sym::Cond& cond) const {
+  return kernel::IndexPrinter(f_.sizes, facts_)(cond);
+}
+
+const std::string* Emitter::find(Id id) const {
+  const auto found = names_.find(id);
+  if (found != names_.end()) return &found->second;
+  return outer_ != nullptr ? outer_->find(id) : nullptr;
+}
+
+bool Emitter::is_vector(Id id) const {
+  return lanes_.width > 1 && f_.dependence.on(id, lanes_.var);
+}
+
+std::string Emitter::value(Id id, int width) const {
+  const std::string* name = find(id);
+  ensure(name != nullptr, "a value is computed before its use");
+  return is_vector(id) ? *name : splat(f_.kernel.body[id].dtype, width, *name);
+}
+
+std::vector<Id> Emitter::missing(std::span<const Effect> effects) const {
+  const auto is_known = [&](Id id) { return find(id) != nullptr; };
+  std::vector<Id> ids = needed(f_.kernel.body, effects, is_known);
+  std::erase_if(ids, is_known);
+  return ids;
+}
+
+void Emitter::hoist(std::span<const Effect> effects, std::span<const sym::Symbol> loops) {
+  for (const Id id : missing(effects)) {
+    const auto moves_it = [&](sym::Symbol var) { return f_.dependence.on(id, var); };
+    if (std::ranges::none_of(loops, moves_it)) define(id);
+  }
+}
+
+void Emitter::carry_out(std::span<const Effect> effects) {
+  for (const Id id : missing(effects)) define(id);
+  for (const Effect& effect : effects) {
+    if (effect.kind == Effect::Kind::Reduce) {
+      reduce(effect);
+      continue;
+    }
+    std::string stored = value(effect.value, lanes_.width);
+    if (effect.combiner) {
+      const std::string old = load(effect.slot, effect.offset, {}, lanes_.width);
+      stored = format("{}({}, {})", *effect.combiner, old, stored);
+    }
+    store(effect.slot, effect.offset, stored);
+  }
+}
+
+void Emitter::define(Id id) {
+  const Instr& instr = f_.kernel.body[id];
+  if (instr.kind == Kind::Constant) return give(id, to_source(instr.literal));
+  if (instr.kind == Kind::Row) return give(id, format("row{}", instr.slot));
+  const int width = is_vector(id) ? lanes_.width : 1;
+  f_.out.line("const {} v{} = {};", type_of(instr.dtype, width), id, expression(instr, width));
+  give(id, format("v{}", id));
+  if (instr.kind == Kind::Bound || instr.kind == Kind::NonZero) check(id, width);
+}
+
+std::string Emitter::expression(const Instr& instr, int width) {
+  const auto arg = [&] { return value(instr.args[0], width); };
+  switch (instr.kind) {
+    case Kind::Scalar:
+      return format("reals[{}]", instr.slot);
+    case Kind::Index:
+      return position(instr, width);
+    case Kind::Test:
+      return test(instr.when[0], width);
+    case Kind::Load:
+      return load(instr.slot, instr.index, instr.when, width);
+    case Kind::Apply:
+      return apply(instr, width);
+    case Kind::Round:
+      return format("round_to<{}>({})", type_name(instr.literal.dtype), arg());
+    case Kind::Bound:
+      return instr.slot == 1 ? format("wrap_index({}, {})", arg(), print(instr.index)) : arg();
+    case Kind::NonZero:
+      return arg();
+    case Kind::Running:
+      return format("running = {}(running, {})", instr.op, arg());
+    default:
+      throw InternalError("the schedule has not given the value of a product");
+  }
+}
+
+std::string Emitter::apply(const Instr& instr, int width) {
+  const std::string args = join(instr.args, ", ", [&](Id arg) { return value(arg, width); });
+  if (ir::info(instr.op).yields == ir::Yields::Given) {
+    const DType from = f_.kernel.body[instr.args[0]].dtype;
+    return format("{}<{}, {}>({})", instr.op, type_name(instr.dtype), type_name(from), args);
+  }
+  if (is_in_math_prelude(instr.op)) f_.code.uses_math = true;
+  return format("{}({})", instr.op, args);
+}
+
+std::string Emitter::position(const Instr& instr, int width) const {
+  const std::string_view type = type_name(instr.dtype);
+  const std::string first = format("{}({})", type, print(instr.index));
+  if (width == 1) return first;
+  const std::optional<Expr> step = f_.dependence.stride(instr.index, lanes_.var);
+  if (!step) return each_lane(instr.dtype, LanePrinter(*this)(instr.index));
+  return format("{} + iota<{}, {}>() * {}({})", first, type, width, type, print(*step));
+}
+
+void Emitter::check(Id id, int width) {
+  const Instr& instr = f_.kernel.body[id];
+  const bool is_bound = instr.kind == Kind::Bound;
+  std::string fails = is_bound ? format("is_outside(v{}, {})", id, print(instr.index))
+                               : format("eq(v{}, {}{})", id, type_of(instr.dtype, width), "{}");
+  if (const auto active = mask(instr.when, width)) {
+    fails = format("bit_and({}, {})", *active, fails);
+  }
+  const Status status = is_bound ? Status::IndexOutOfRange : Status::DivisionByZero;
+  f_.out.line("if (any({})) return {};", fails, static_cast<int>(status));
+}
+
+std::optional<std::string> Emitter::mask(std::span<const sym::Cond> conds, int width) const {
+  std::optional<std::string> all;
+  if (width > 1 && !lanes_.count.empty()) {
+    all = format("first_lanes<{}>({})", width, lanes_.count);
+  }
+  for (const sym::Cond& cond : conds) {
+    all = all ? format("bit_and({}, {})", *all, test(cond, width)) : test(cond, width);
+  }
+  return all;
+}
+
+std::string Emitter::test(const sym::Cond& cond, int width) const {
+  const std::optional<Expr> step = width > 1 ? f_.dependence.stride(cond.expr, lanes_.var) : 0;
+  if (step == Expr(0)) return splat(DType::Bool, width, format("({})", print(cond)));
+  if (step != Expr(1) && step != Expr(-1)) return each_lane(DType::Bool, LanePrinter(*this)(cond));
+  // The expression is zero in one lane, and changes sign there.
+  const Expr zero = -*step * cond.expr;
+  const auto below = [&](const Expr& l) { return format("first_lanes<{}>({})", width, print(l)); };
+  if (cond.relation == sym::Cond::Relation::NonNegative) {
+    return step == Expr(1) ? format("bit_not({})", below(zero)) : below(zero + 1);
+  }
+  const Op op = cond.relation == sym::Cond::Relation::Zero ? Op::Ne : Op::Eq;
+  return format("{}({}, {})", op, below(zero), below(zero + 1));
+}
+
+std::string Emitter::load(int slot, const Expr& offset, std::span<const sym::Cond> when,
+                          int width) const {
+  const DType dtype = f_.kernel.buffers[slot].dtype;
+  const std::optional<Expr> step = width > 1 ? f_.dependence.stride(offset, lanes_.var) : 0;
+  const std::optional<std::string> active = mask(when, width);
+  const auto one = [&](const std::string& index, const std::string& is_active) {
+    const std::string element = format("load<1>({} + ({}))", f_.pointer(slot), index);
+    return active ? format("{} ? {} : {}(0)", is_active, element, type_of(dtype, 1)) : element;
+  };
+  if (!step) {
+    return each_lane(dtype, one(LanePrinter(*this)(offset), active.value_or("") + "[l]"));
+  }
+  if (*step == 0)
+    return splat(dtype, width, one(print(offset), format("any({})", active.value_or(""))));
+
+  const std::string address = format("{} + ({})", f_.pointer(slot), print(offset));
+  if (*step == 1) {
+    if (!active) return format("load<{}>({})", width, address);
+    if (when.empty()) return format("load_first<{}>({}, {})", width, address, lanes_.count);
+    return format("load_masked<{}>({}, {})", width, address, *active);
+  }
+  if (*step == -1 && !active) return format("load_reversed<{}>({})", width, address);
+  return format("load_strided<{}>({}, {}{})", width, address, print(*step),
+                active ? ", " + *active : "");
+}
+
+void Emitter::store(int slot, const Expr& offset, const std::string& value) {
+  const int width = lanes_.width;
+  const std::optional<Expr> step = width > 1 ? f_.dependence.stride(offset, lanes_.var) : 1;
+  const std::string count = lanes_.count.empty() ? to_string(width) : lanes_.count;
+  if (!step) {
+    f_.out.line("store_lanes({}, {}, {}, [&](int l) { return {}; });", f_.pointer(slot), value,
+                count, LanePrinter(*this)(offset));
+    return;
+  }
+  const std::string address = format("{} + ({})", f_.pointer(slot), print(offset));
+  if (*step != 1) {
+    f_.out.line("store_strided<{}>({}, {}, {}, first_lanes<{}>({}));", width, address, print(*step),
+                value, width, count);
+  } else if (lanes_.count.empty()) {
+    f_.out.line("store<{}>({}, {});", width, address, value);
+  } else {
+    f_.out.line("store_first<{}>({}, {}, {});", width, address, value, count);
+  }
+}
+
+void Emitter::reduce(const Effect& effect) {
+  const DType dtype = f_.kernel.body[effect.value].dtype;
+  std::string term = value(effect.value, lanes_.width);
+  if (const auto active = mask({}, lanes_.width)) {
+    const std::string nothing = to_source(ir::identity(*effect.combiner, dtype));
+    term = format("where({}, {}, {})", *active, term, splat(dtype, lanes_.width, nothing));
+  }
+  if (effect.combiner == Op::Add && ir::is_float(dtype)) {
+    f_.out.line("part{}.add({});", effect.slot, term);
+  } else {
+    f_.out.line("part{} = {}(part{}, {});", effect.slot, *effect.combiner, effect.slot, term);
+  }
+}
+
+std::string Emitter::each_lane(DType dtype, const std::string& expression) const {
+  return format("make<{}, {}>([&](int l) FS_LAMBDA { return {}; })", type_name(dtype), lanes_.width,
+                expression);
+}
+
+}  // namespace fusile::cpu

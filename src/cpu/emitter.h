@@ -1,0 +1,80 @@
+// Writes instructions and effects as C++ statements, on scalars or on vectors.
+#pragma once
+
+#include <map>
+
+#include "cpu/function.h"
+
+namespace fusile::cpu {
+
+/// `width` consecutive values of `var`, starting at the one that its C++ variable holds.
+struct Lanes {
+  sym::Symbol var;
+  int width = 1;
+  /// A C++ expression for how many of them are in use, from 1 to `width`. Empty if all are.
+  std::string count{};
+};
+
+/// One block of C++, whose braces the caller writes. A value is written once, in the first block
+/// that needs it, as a vector if it changes from lane to lane and as a scalar if not.
+///
+/// Row result 3 is read from `row3`. Reduce effects and Running instructions accumulate in
+/// `part3` and `running`, and float sums in `part3.add`. The schedule declares all of these.
+class Emitter {
+ public:
+  /// The outermost block.
+  explicit Emitter(Function& function);
+  /// Blocks inside a scalar one: where more is known, and with lanes.
+  Emitter(const Emitter* outer, const sym::Facts& facts);
+  Emitter(const Emitter* outer, Lanes lanes);
+
+  Function& function() const { return f_; }
+  const sym::Facts& facts() const { return facts_; }
+
+  /// The value of `id` is this C++ expression.
+  void give(Id id, std::string expression) { names_[id] = std::move(expression); }
+  /// Computes as much of the effects' values as depends on none of `loops`.
+  void hoist(std::span<const Effect> effects, std::span<const sym::Symbol> loops);
+  /// Computes the effects' values, then carries them out.
+  void carry_out(std::span<const Effect> effects);
+
+  std::string print(const Expr& index) const;
+  std::string print(const sym::Cond& cond) const;
+
+ private:
+  class LanePrinter;
+
+  const std::string* find(Id id) const;
+  bool is_vector(Id id) const;
+  /// The name of a computed value, at `width` lanes.
+  std::string value(Id id, int width) const;
+  std::vector<Id> missing(std::span<const Effect> effects) const;
+
+  void define(Id id);
+  std::string expression(const kernel::Instr& instr, int width);
+  std::string apply(const kernel::Instr& instr, int width);
+  std::string position(const kernel::Instr& instr, int width) const;
+  void check(Id id, int width);
+
+  /// The lanes in use in which the conditions hold; nothing if that is all of them.
+  std::optional<std::string> mask(std::span<const sym::Cond> conds, int width) const;
+  std::string test(const sym::Cond& cond, int width) const;
+  std::string load(int slot, const Expr& offset, std::span<const sym::Cond> when, int width) const;
+  void store(int slot, const Expr& offset, const std::string& value);
+  void reduce(const Effect& effect);
+  /// `make<type, width>` of an expression in the lane `l`.
+  std::string each_lane(ir::DType dtype, const std::string& expression) const;
+
+  Function& f_;
+  const Emitter* outer_ = nullptr;
+  const sym::Facts& facts_;
+  Lanes lanes_{};
+  std::map<Id, std::string> names_;
+};
+
+/// The most lanes along `var` that suit the effects: a register of their widest type.
+int natural_width(Function& function, std::span<const Effect> effects, sym::Symbol var);
+
+std::string to_source(const ir::Literal& literal);
+
+}  // namespace fusile::cpu

@@ -1,0 +1,163 @@
+#include "cpu/inner_loop.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "sym/simplify.h"
+
+namespace fusile::cpu {
+namespace {
+
+using kernel::Instr;
+using Effects = std::vector<Effect>;
+
+/// How many instructions the pieces of one loop may add to a kernel.
+constexpr int kCutBudget = 400;
+/// A body this costly hides the work of masking every step, and is then written only once.
+constexpr int kCostlyBody = 150;
+
+/// `after` holds from position `at` on. With no position, it is the same all along the loop.
+struct Seam {
+  sym::Cond after;
+  std::optional<Expr> at;
+};
+
+bool masks_are_cheap() { return host_vectors().bytes == 64; }
+
+class InnerLoop {
+ public:
+  InnerLoop(Function& function, sym::Symbol var, int width)
+      : f_(function), var_(var), width_(width) {}
+
+  void write(const Emitter& block, const Expr& begin, const Expr& end, const Effects& effects) {
+    const std::vector<Id> ids = needed(f_.kernel.body, effects);
+    const Expr length = sym::simplify(end - begin, block.facts());
+    int width = width_ > 0 ? width_ : natural_width(f_, effects, var_);
+    const bool is_one_step = length.is_constant() && length.constant_part() <= width;
+    if (is_one_step && width_ == 0) width = std::bit_ceil<uint32_t>(length.constant_part());
+
+    const std::optional<Seam> seam =
+        budget_ < std::ssize(ids) ? std::nullopt
+                                  : find_seam(ids, begin + end, !is_one_step || !masks_are_cheap());
+    if (!seam) return write_steps(block, begin, end, effects, width);
+    budget_ -= static_cast<int>(ids.size());
+    for (const bool is_after : {false, true}) {
+      const sym::Cond holds = is_after ? seam->after : !seam->after;
+      if (!seam->at) {
+        write_piece(block, begin, end, effects, holds, holds);
+        continue;
+      }
+      const auto settle = [&](const Expr& e) {
+        return f_.oracle.resolve(sym::simplify(e, block.facts()));
+      };
+      const Expr from = is_after ? settle(max(begin, *seam->at)) : begin;
+      const Expr to = is_after ? end : settle(min(end, *seam->at));
+      write_piece(block, from, to, effects, holds, sym::less(from, to));
+    }
+  }
+
+ private:
+  /// The outermost seam, or of those at known positions the most central.
+  std::optional<Seam> find_seam(const std::vector<Id>& ids, const Expr& twice_middle,
+                                bool may_cut) {
+    std::vector<Seam> seams;
+    for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
+      const Instr& instr = f_.kernel.body[*id];
+      for (const sym::Cond& cond : instr.when) {
+        const auto is_data = [](sym::Symbol s) { return s.kind == sym::Symbol::Kind::Data; };
+        if (cond.relation != sym::Cond::Relation::NonNegative ||
+            std::ranges::any_of(cond.expr.symbols(), is_data)) {
+          continue;
+        }
+        const std::optional<Expr> step = sym::stride_of(cond.expr, var_);
+        if (step == Expr(0) && instr.kind == Instr::Kind::Load) seams.push_back({cond});
+        if (!may_cut || (step != Expr(1) && step != Expr(-1))) continue;
+        const sym::Cond after = step == Expr(1) ? cond : !cond;
+        seams.push_back({after, Expr(var_) - after.expr});
+      }
+    }
+    if (seams.empty()) return std::nullopt;
+    return std::ranges::min(seams, {}, [&](const Seam& seam) {
+      return seam.at ? std::abs((2 * *seam.at - twice_middle).constant().value_or(0)) : -1;
+    });
+  }
+
+  /// The part of the loop in which `holds` does, to be run if `is_reached`.
+  void write_piece(const Emitter& outer, const Expr& begin, const Expr& end, Effects effects,
+                   const sym::Cond& holds, const sym::Cond& is_reached) {
+    const std::optional<bool> always = outer.facts().decide(is_reached);
+    if (always == false) return;
+    sym::Facts facts(&outer.facts());
+    facts.assume(holds);
+    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, facts);
+    for (Effect& effect : effects) effect = rewrite(effect);
+    always ? f_.out.open("") : f_.out.open("if ({})", outer.print(is_reached));
+    write(Emitter(&outer, facts), begin, end, effects);
+    f_.out.close();
+  }
+
+  void write_steps(const Emitter& outer, const Expr& begin, const Expr& end, const Effects& effects,
+                   int width) {
+    Emitter block(&outer, outer.facts());
+    block.hoist(effects, {&var_, 1});
+    const auto step = [&](const std::string& count) {
+      Emitter(&block, Lanes{var_, width, count}).carry_out(effects);
+      f_.out.close();
+    };
+    const std::string i = Function::name(var_), stop = block.print(end);
+    const Expr length = sym::simplify(end - begin, block.facts());
+    const Expr rest = sym::simplify(length % width, block.facts());
+    const bool has_whole_steps = !block.facts().proves(sym::less(length, width));
+    const std::string left = format("{} - {}", stop, i);
+
+    f_.out.line("i64 {} = {};", i, block.print(begin));
+    if (rest != 0 && has_whole_steps && masks_are_cheap() && cost_of(effects) > kCostlyBody) {
+      f_.out.open("for (; {} < {}; {} += {})", i, stop, i, width);
+      f_.out.line("const i64 count = index_min({}, {});", left, width);
+      return step("count");
+    }
+    if (has_whole_steps) {
+      f_.out.open("for (; {} <= {}; {} += {})", i, block.print(end - width), i, width);
+      step("");
+    }
+    if (rest == 0) return;
+    if (rest.is_constant()) {
+      f_.out.open("");
+      return step(to_string(rest));
+    }
+    f_.out.open("if (const i64 count = {}; count > 0)", left);
+    step("count");
+  }
+
+  int cost_of(const Effects& effects) {
+    int total = 0;
+    for (const Id id : needed(f_.kernel.body, effects)) {
+      if (f_.dependence.on(id, var_)) total += kernel::cost(f_.kernel.body[id]);
+    }
+    return total;
+  }
+
+  Function& f_;
+  sym::Symbol var_;
+  int width_;
+  int budget_ = kCutBudget;
+};
+
+}  // namespace
+
+void write_inner_loop(const Emitter& block, const Range& range, std::span<const Effect> effects,
+                      int width) {
+  Function& f = block.function();
+  f.out.open("");
+  InnerLoop(f, range.var, width)
+      .write(block, range.begin, range.end, {effects.begin(), effects.end()});
+  f.out.close();
+}
+
+void write_loops(Function& f, std::span<const Axis> axes, const std::function<void()>& body) {
+  if (axes.empty()) return body();
+  f.for_each_point(axes.first(1), "0", f.print(axes[0].extent),
+                   [&] { write_loops(f, axes.subspan(1), body); });
+}
+
+}  // namespace fusile::cpu

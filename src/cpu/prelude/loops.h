@@ -1,0 +1,56 @@
+// What generated loops need beside operations on lanes: index arithmetic, checks and sums.
+#pragma once
+
+#include "arithmetic.h"
+
+#define FS_LAMBDA __attribute__((always_inline))
+
+namespace fs {
+
+FS_INLINE i64 index_min(i64 a, i64 b) { return a < b ? a : b; }
+FS_INLINE i64 index_max(i64 a, i64 b) { return a < b ? b : a; }
+
+// As in Python, and 0 for a divisor of 0.
+FS_INLINE i64 floor_div(i64 a, i64 b) {
+  if (b == 0 || b == -1) return a * b;
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+FS_INLINE i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
+
+// A negative index counts from the end.
+template <class X>
+FS_INLINE X wrap_index(X index, i64 extent) {
+  return index + (index >> 63 & extent);
+}
+
+template <class X>
+FS_INLINE Like<bool, X> is_outside(X index, i64 extent) {
+  return le(fill<BitsLike<X>>(extent), BitsLike<X>(index));
+}
+
+// Writes each of the first `count` lanes to p[offset(lane)].
+template <class T, class X, class F>
+FS_INLINE void store_lanes(T* p, X x, i64 count, F offset) {
+  for (int i = 0; i < count; ++i) store<1>(p + offset(i), lane(x, i));
+}
+
+// A sum in blocks, so that its error grows with the number of blocks and not of terms.
+template <class X, bool kIsLong>
+class Sum {
+ public:
+  FS_INLINE void add(X term) {
+    block_ += term;
+    if (!kIsLong || __builtin_expect(--left_ != 0, 1)) return;
+    total_ += block_;
+    block_ = X{};
+    left_ = kBlock;
+  }
+  FS_INLINE X lanes() const { return kIsLong ? total_ + block_ : block_; }
+
+ private:
+  static constexpr int kBlock = 128;
+  X block_{}, total_{};
+  int left_ = kBlock;
+};
+
+}  // namespace fs

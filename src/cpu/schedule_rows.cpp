@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <bit>
+
+#include "cpu/inner_loop.h"
+#include "cpu/schedules.h"
+
+namespace fusile::cpu {
+namespace {
+
+using kernel::Instr;
+using kernel::Stage;
+
+/// A value that costs more than this is stored in scratch for later stages, not computed again.
+constexpr int kWorthKeeping = 8;
+/// Each lane of a sum takes this many terms before it needs blocks.
+constexpr int64_t kShortSum = 128;
+
+bool same_axes(const Stage& a, const Stage& b) {
+  return std::ranges::equal(a.axes, b.axes, {}, &Axis::var, &Axis::var);
+}
+
+Expr offset_in_row(const Stage& stage) {
+  Expr offset = 0;
+  for (const Axis& axis : stage.axes) offset = offset * axis.extent + axis.var;
+  return offset;
+}
+
+/// The costly values that a stage shares with an earlier one, each with the first to compute it.
+std::map<Id, size_t> values_to_keep(Function& f) {
+  const kernel::Body& body = f.kernel.body;
+  const std::vector<Stage>& stages = f.kernel.stages;
+  std::map<Id, size_t> first_stage, kept;
+  for (size_t s = 0; s < stages.size(); ++s) {
+    if (stages[s].axes.empty()) continue;
+    const auto varies = [&](Id id) { return f.dependence.on(id, stages[s].axes.back().var); };
+    const auto is_shared = [&](Id id) {
+      return first_stage.contains(id) && same_axes(stages[first_stage[id]], stages[s]) &&
+             body[id].kind != Instr::Kind::Bound;
+    };
+    const auto is_free = [&](Id id) { return kept.contains(id) || !varies(id); };
+    for (const Id id : needed(body, stages[s].effects, is_shared)) {
+      if (!varies(id)) continue;
+      if (first_stage.try_emplace(id, s).second || !is_shared(id)) continue;
+      int cost = 0;
+      const Effect use{.value = id};
+      for (const Id part : needed(body, {&use, 1}, is_free)) {
+        if (!is_free(part)) cost += kernel::cost(body[part]);
+      }
+      if (cost > kWorthKeeping) kept[id] = first_stage[id];
+    }
+  }
+  return kept;
+}
+
+void keep_in_scratch(Function& f) {
+  std::vector<Stage>& stages = f.kernel.stages;
+  const std::map<Id, size_t> kept = values_to_keep(f);
+  std::map<Id, Id> loads;
+  for (const auto& [id, s] : kept) {
+    const int slot = f.add_scratch(f.kernel.body[id].dtype, kernel::count(stages[s].axes));
+    stages[s].effects.push_back({Effect::Kind::Store, id, slot, offset_in_row(stages[s])});
+    loads[id] = f.load(slot, offset_in_row(stages[s]));
+  }
+  for (size_t s = 0; s < stages.size() && !kept.empty(); ++s) {
+    kernel::Rewriter rewrite(f.kernel.body, f.builder, nullptr, f.facts);
+    for (const auto& [id, first] : kept) {
+      if (first < s && same_axes(stages[first], stages[s])) rewrite.replace(id, loads[id]);
+    }
+    for (Effect& effect : stages[s].effects) effect = rewrite(effect);
+  }
+}
+
+class RowStage {
+ public:
+  RowStage(Function& function, const Stage& stage) : f_(function), stage_(stage) {
+    for (const Effect& effect : stage.effects) {
+      if (effect.kind == Effect::Kind::Reduce) reductions_.try_emplace(effect.slot, &effect);
+    }
+    // The pieces of a loop share their accumulators, and so their width.
+    if (stage.axes.empty() || stage.axes.back().collides) {
+      width_ = 1;
+    } else if (!reductions_.empty()) {
+      const Axis& last = stage.axes.back();
+      const auto length = std::min<int64_t>(last.extent.constant().value_or(INT16_MAX), INT16_MAX);
+      width_ = std::min<int>(natural_width(f_, stage.effects, last.var),
+                             std::bit_ceil<uint32_t>(length));
+    }
+  }
+
+  void write(const Emitter& row) {
+    for (const auto& [slot, effect] : reductions_) f_.out.line("{} row{};", type(*effect), slot);
+    f_.out.open("");
+    declare_accumulators();
+    Emitter block(&row, f_.facts);
+    if (stage_.axes.empty()) {
+      block.carry_out(stage_.effects);
+    } else {
+      std::vector<sym::Symbol> loops;
+      for (const Axis& axis : stage_.axes) loops.push_back(axis.var);
+      if (loops.size() > 1) block.hoist(stage_.effects, loops);
+      const Axis& last = stage_.axes.back();
+      write_loops(f_, std::span(stage_.axes).first(loops.size() - 1), [&] {
+        write_inner_loop(block, {last.var, 0, last.extent}, stage_.effects, width_);
+      });
+    }
+    for (const auto& [slot, effect] : reductions_) {
+      f_.out.line("row{} = reduce_{}(part{}{});", slot, *effect->combiner, slot,
+                  is_sum(*effect) ? ".lanes()" : "");
+    }
+    f_.out.close();
+  }
+
+ private:
+  ir::DType dtype(const Effect& effect) const { return f_.kernel.body[effect.value].dtype; }
+  std::string_view type(const Effect& effect) const { return type_name(dtype(effect)); }
+  bool is_sum(const Effect& effect) const {
+    return effect.combiner == ir::Op::Add && ir::is_float(dtype(effect));
+  }
+
+  void declare_accumulators() {
+    const bool is_short =
+        f_.facts.proves(sym::at_most(kernel::count(stage_.axes), kShortSum * width_));
+    for (const auto& [slot, effect] : reductions_) {
+      if (is_sum(*effect)) {
+        f_.out.line("Sum<V<{}, {}>, {}> part{};", type(*effect), width_,
+                    is_short ? "false" : "true", slot);
+      } else {
+        f_.out.line("auto part{} = splat<{}, {}>({});", slot, type(*effect), width_,
+                    to_source(ir::identity(*effect->combiner, dtype(*effect))));
+      }
+    }
+    for (const Id id : needed(f_.kernel.body, stage_.effects)) {
+      const Instr& scan = f_.kernel.body[id];
+      if (scan.kind != Instr::Kind::Running) continue;
+      f_.out.line("auto running = {};", to_source(ir::identity(scan.op, scan.dtype)));
+    }
+  }
+
+  Function& f_;
+  const Stage& stage_;
+  std::map<int, const Effect*> reductions_;  // by slot
+  int width_ = 0;
+};
+
+/// Sets the partial results that `stage` adds to.
+Stage clearing(Function& f, const Stage& stage) {
+  Stage clear{stage.axes};
+  for (const Effect& effect : stage.effects) {
+    if (effect.kind != Effect::Kind::Partial) continue;
+    const ir::Literal nothing = ir::identity(*effect.combiner, f.kernel.buffers[effect.slot].dtype);
+    clear.effects.push_back(
+        {Effect::Kind::Store, f.builder.constant(nothing), effect.slot, effect.offset});
+  }
+  return clear;
+}
+
+}  // namespace
+
+void schedule_rows(Function& f) {
+  keep_in_scratch(f);
+  const kernel::Kernel& kernel = f.kernel;
+  const Emitter top(f);
+  const auto write_row = [&] {
+    for (const Stage& stage : kernel.stages) RowStage(f, stage).write(top);
+  };
+  if (!kernel.chunks) return f.for_each_item(kernel.outer, write_row);
+
+  const Expr rows = kernel::count(kernel.outer),
+             first = kernel.chunks->number * kernel.chunks->rows;
+  const Axis chunk{kernel.chunks->number, ceil_div(rows, kernel.chunks->rows)};
+  f.for_each_item({&chunk, 1}, [&] {
+    for (const Stage& stage : kernel.stages) {
+      const Stage clear = clearing(f, stage);
+      if (!clear.effects.empty()) RowStage(f, clear).write(top);
+    }
+    f.out.line("const i64 first = {}, last = index_min(first + {}, {});", f.print(first),
+               f.print(kernel.chunks->rows), f.print(rows));
+    f.for_each_point(kernel.outer, "first", "last", write_row);
+  });
+}
+
+}  // namespace fusile::cpu
