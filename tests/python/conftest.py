@@ -1,6 +1,7 @@
 import functools
 
 import pytest
+from processes import GatedCompiler
 
 
 class Target(str):
@@ -49,3 +50,10 @@ def target(request, monkeypatch):
     else:
         monkeypatch.delenv("FUSILE_TARGET", raising=False)
     return Target(request.param)
+
+
+@pytest.fixture
+def gated_compiler(tmp_path):
+    compiler = GatedCompiler(tmp_path)
+    yield compiler
+    compiler.let_through()
