@@ -117,9 +117,12 @@ FS_MATH(sqrt) FS_MATH(rsqrt) FS_MATH(exp) FS_MATH(exp2) FS_MATH(expm1)
 FS_MATH(log) FS_MATH(log2) FS_MATH(log10) FS_MATH(log1p)
 FS_MATH(sin) FS_MATH(cos) FS_MATH(tan) FS_MATH(asin) FS_MATH(acos) FS_MATH(atan)
 FS_MATH(sinh) FS_MATH(cosh) FS_MATH(tanh) FS_MATH(asinh) FS_MATH(acosh) FS_MATH(atanh)
-FS_MATH(erf) FS_MATH(erfc) FS_MATH(erfinv) FS_MATH(erfcinv) FS_MATH(lgamma)
+FS_MATH(erf) FS_MATH(erfc) FS_MATH(erfinv) FS_MATH(erfcinv)
 FS_BINARY(rem, fmod) FS_BINARY(pow, pow) FS_BINARY(atan2, atan2) FS_BINARY(hypot, hypot)
 FS_BINARY(nextafter, nextafter) FS_BINARY(copysign, copysign)
+
+// CUDA's f32 form has no correct digit near the function's negative zeros.
+template <class T> FS_INLINE T lgamma(T x) { return T(::lgamma(f64(x))); }
 
 // clang-format on
 
