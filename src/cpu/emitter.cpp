@@ -21,6 +21,15 @@ bool is_in_math_prelude(Op op) {
   return std::ranges::count(kOps, op) > 0;
 }
 
+/// Whether a float32 is the result of arithmetic on values of a narrow float, which is cheaper to
+/// round to that type than any other.
+bool is_result_in(const kernel::Builder& values, Id id, DType narrow) {
+  constexpr Op kOps[] = {Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Sqrt, Op::Fma};
+  const Instr& instr = values[id];
+  return instr.kind == Kind::Apply && std::ranges::count(kOps, instr.op) > 0 &&
+         std::ranges::all_of(instr.args, [&](Id arg) { return values.is_exact_in(arg, narrow); });
+}
+
 std::string splat(DType dtype, int width, const std::string& scalar) {
   return width == 1 ? scalar : format("splat<{}, {}>({})", type_name(dtype), width, scalar);
 }
@@ -181,7 +190,10 @@ std::string Emitter::expression(const Instr& instr, int width) {
     case Kind::Apply:
       return apply(instr, width);
     case Kind::Round:
-      return format("round_to<{}>({})", type_name(instr.literal.dtype), arg());
+      return format("{}<{}>({})",
+                    is_result_in(f_.builder, instr.args[0], instr.literal.dtype) ? "round_result_to"
+                                                                                 : "round_to",
+                    type_name(instr.literal.dtype), arg());
     case Kind::Bound:
       return instr.slot == 1 ? format("wrap_index({}, {})", arg(), print(instr.index)) : arg();
     case Kind::NonZero:
@@ -197,6 +209,14 @@ std::string Emitter::apply(const Instr& instr, int width) {
   const std::string args = join(instr.args, ", ", [&](Id arg) { return value(arg, width); });
   if (ir::info(instr.op).yields == ir::Yields::Given) {
     const DType from = f_.kernel.body[instr.args[0]].dtype;
+    if (from == DType::F32 && ir::is_narrow_float(instr.dtype)) {
+      if (f_.builder.is_exact_in(instr.args[0], instr.dtype)) {
+        return format("narrow_exact<{}>({})", type_name(instr.dtype), args);
+      }
+      if (is_result_in(f_.builder, instr.args[0], instr.dtype)) {
+        return format("narrow_result<{}>({})", type_name(instr.dtype), args);
+      }
+    }
     return format("{}<{}, {}>({})", instr.op, type_name(instr.dtype), type_name(from), args);
   }
   if (is_in_math_prelude(instr.op)) f_.code.uses_math = true;

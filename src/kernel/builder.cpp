@@ -32,6 +32,21 @@ bool cannot_wrap(const Expr& e) {
 
 bool is_cast(const Instr& instr) { return instr.kind == Kind::Apply && instr.op == Op::Cast; }
 
+/// The operand of a `min` or `max` whose bound a cast to `to` would impose anyway.
+std::optional<Id> clamped_needlessly(const Body& body, const Instr& instr, DType to) {
+  constexpr double kSaturation = 448;  // the other narrow floats overflow to infinity
+  const bool is_clamp = instr.kind == Kind::Apply && (instr.op == Op::Min || instr.op == Op::Max);
+  if (to != DType::F8E4M3 || !is_clamp) return std::nullopt;
+  const double side = instr.op == Op::Min ? 1 : -1;
+  for (const int i : {0, 1}) {
+    const Instr& bound = body[instr.args[i]];
+    if (bound.kind == Kind::Constant && side * bound.literal.real() >= kSaturation) {
+      return instr.args[1 - i];
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Builder::Builder(Body& body) : body_(body) {
@@ -161,6 +176,7 @@ std::optional<Id> Builder::fold_cast(Id value, DType to) {
   if (ir::is_narrow_float(to) && from.dtype == DType::F32) {
     if (from.kind == Kind::Round && from.literal.dtype == to) return cast(from.args[0], to);
     if (is_cast(from) && body_[from.args[0]].dtype == to) return from.args[0];
+    if (const auto operand = clamped_needlessly(body_, from, to)) return cast(*operand, to);
   }
   return std::nullopt;
 }

@@ -25,13 +25,14 @@ class Builder {
   Id cast(Id value, DType to);
   /// The value of an int64 that is made of positions and sizes alone.
   std::optional<Expr> as_index(Id id) const;
+  /// Whether a float32 is known to hold a value of the narrow float type.
+  bool is_exact_in(Id value, DType narrow, int depth = 0) const;
 
  private:
   Id intern(Instr instr);
   Id add_index(Instr instr);
   std::optional<Id> fold_cast(Id value, DType to);
   std::optional<Id> fold_indices(Op op, DType dtype, const std::vector<Id>& args);
-  bool is_exact_in(Id value, DType narrow, int depth = 0) const;
 
   Body& body_;
   std::unordered_multimap<uint64_t, Id> known_;
