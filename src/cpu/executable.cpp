@@ -102,7 +102,7 @@ class CpuExecutable final : public runtime::Executable {
       return Library(*toolchain_.build("matmul_routine", text));
     });
     // Equal kernels share a library, so others may be loading it, with the same address.
-    std::atomic_ref(*static_cast<void**>(library_->symbol("routine"))) =
+    std::atomic_ref(*static_cast<void**>(library_->symbol("shared_routine"))) =
         routine_->symbol("routine");
   }
 

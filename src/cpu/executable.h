@@ -18,7 +18,7 @@ struct Code {
   bool uses_math = false;        // whether the prelude needs its math functions
   bool uses_transposes = false;  // and its tile transposes
   /// For a kernel with a matrix product: the source of the function `routine`, which is compiled
-  /// once for all kernels that name it. The kernel's own variable `routine` gets its address.
+  /// once for all kernels that name it. The kernel's `shared_routine` gets its address.
   std::string matmul_routine;
   std::vector<sym::Expr> sizes;
   sym::Expr items;          // how many work items there are

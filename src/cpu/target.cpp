@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "cpu/matmul.h"
 #include "cpu/schedules.h"
 #include "kernel/unroll.h"
-#include "support/error.h"
 
 namespace fusile::cpu {
 namespace {
@@ -63,7 +63,7 @@ void move_colliding_axes_inside(Kernel& kernel) {
 }
 
 Code generate_code(Kernel& kernel, sym::Oracle& oracle) {
-  if (kernel.product) throw InternalError("the CPU has no schedule for matrix products yet");
+  if (kernel.product) return generate_matmul(kernel, oracle);
   unroll_short_loops(kernel, oracle.facts());
   move_colliding_axes_inside(kernel);
   std::optional<kernel::Transposes> transposes = find_transposes(kernel);

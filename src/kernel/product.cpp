@@ -45,14 +45,6 @@ bool fold_batch_axis(Kernel& kernel, const sym::Facts& sizes) {
   return true;
 }
 
-bool is_better_transposed(const Kernel& kernel) {
-  const Axis &rows = kernel.outer.end()[-2], &columns = kernel.outer.back();
-  if (rows.extent == 1 || columns.extent == 1) return rows.extent != 1;
-  return std::ranges::all_of(kernel.stages[0].effects, [&](const Effect& store) {
-    return sym::stride_of(store.offset, rows.var) == Expr(1);
-  });
-}
-
 Factor factor_of(const Product::Operand& operand, Symbol own, Symbol depth) {
   const std::optional<Expr> stride = sym::stride_of(operand.offset, own);
   const std::optional<Expr> depth_stride = sym::stride_of(operand.offset, depth);
@@ -67,7 +59,7 @@ Factor factor_of(const Product::Operand& operand, Symbol own, Symbol depth) {
 void arrange_product(Kernel& kernel, const sym::Facts& sizes) {
   while (fold_batch_axis(kernel, sizes)) {
   }
-  if (is_better_transposed(kernel)) {
+  if (kernel.outer.back().extent == 1 && kernel.outer.end()[-2].extent != 1) {
     std::swap(kernel.outer.end()[-2], kernel.outer.back());
     std::swap(kernel.product->a, kernel.product->b);
   }

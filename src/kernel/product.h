@@ -7,8 +7,8 @@
 namespace fusile::kernel {
 
 /// Rearranges a kernel with a product, without changing what it computes. Batch axes along which
-/// B stays the same become more rows of A where A's layout allows. Then, if the results run along
-/// M in memory, or there is only one column, the product becomes its own transpose.
+/// B stays the same become more rows of A where A's layout allows. Then a product with only one
+/// column becomes its own transpose, which has only one row.
 void arrange_product(Kernel& kernel, const sym::Facts& sizes);
 
 /// Element (i, k), with i along M for A and along N for B, lies at

@@ -7,7 +7,7 @@
 
 #include "vector.h"
 
-namespace fs {
+namespace fs::matmul {
 
 // The type in which elements of type S are multiplied and summed.
 template <class S>
@@ -62,10 +62,14 @@ struct Product {
 template <class S>
 using Routine = void (*)(const Product<S>& product, char* scratch, i64 begin, i64 end);
 
+// The Routine for this kernel's element type. Whoever loads the kernel sets it.
+extern "C" {
+void* shared_routine;  // NOLINT(misc-definitions-in-headers)
+}
+
 // Does items [begin, end) of one product. `epilogue(region, sums)` returns a status, as does this.
 template <class S, class Epilogue>
-FS_INLINE int multiply(Routine<S> routine, Product<S> product, char* scratch, i64 begin, i64 end,
-                       Epilogue epilogue) {
+FS_INLINE int multiply(Product<S> product, char* scratch, i64 begin, i64 end, Epilogue epilogue) {
   struct Closure {
     Epilogue epilogue;
     int status;
@@ -73,10 +77,11 @@ FS_INLINE int multiply(Routine<S> routine, Product<S> product, char* scratch, i6
   product.closure = &closure;
   product.epilogue = [](void* opaque, const Region& region, const Sum<S>* sums) {
     auto& self = *static_cast<Closure*>(opaque);
-    if (self.status == 0) self.status = self.epilogue(region, sums);
+    // A copy, so that what it has captured can stay in registers across its stores.
+    if (self.status == 0) self.status = Epilogue(self.epilogue)(region, sums);
   };
-  routine(product, scratch, begin, end);
+  reinterpret_cast<Routine<S>>(shared_routine)(product, scratch, begin, end);
   return closure.status;
 }
 
-}  // namespace fs
+}  // namespace fs::matmul

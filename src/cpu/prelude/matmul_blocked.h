@@ -2,9 +2,9 @@
 // and the rows of A pass over it a tile at a time, straight from memory where they are contiguous.
 #pragma once
 
-#include "matmul_pack.h"
+#include "matmul_lookahead.h"
 
-namespace fs {
+namespace fs::matmul {
 
 // Three eighths of the second-level cache that usually comes with these vectors: 1 MB or 512 KB.
 constexpr i64 kBlockBytes = (kVectorBytes == 64 ? 384 : 192) << 10;
@@ -14,30 +14,44 @@ constexpr i64 kBlockDepthBytes = 3072;
 // a vector takes as long as 20 FMAs, so packing both operands anew for each stretch costs 4%.
 constexpr i64 kStretchRows = 22 * kBand, kStretchRowBytes = 4096;
 
+// A register tile takes this many steps along the depth between two turns of a Lookahead.
+constexpr i64 kTurnDepth = 16;
+
 // sums (+)= a * panel, for one register tile. Rows past `rows` repeat the last one.
 template <int kRows, int kVectors, class T>
 FS_OUTLINE void multiply_tile(const T* a, i64 pitch, i64 rows, const T* panel, i64 depth, T* sums,
-                              bool adds) {
+                              bool adds, Lookahead (&ahead)[2]) {
   constexpr int N = kWidth<T>, kLine = 64 / sizeof(T);
   constexpr int kAhead = 8 * kPanel<T>;  // Far enough to hide the second-level cache's latency.
   V<T, N> tile[kRows][kVectors], b[kVectors];
-  const T* row_end[kRows];
+  const T* row[kRows];
   FS_UNROLL for (int r = 0; r < kRows; ++r) {
-    row_end[r] = a + lesser(r, rows - 1) * pitch + depth;
-    FS_UNROLL for (int v = 0; v < kVectors; ++v) tile[r][v] = V<T, N>{};
-  }
-  i64 k = -depth;
-  do {
+    row[r] = a + lesser(r, rows - 1) * pitch;
     FS_UNROLL for (int v = 0; v < kVectors; ++v) {
-      b[v] = load<N>(panel + v * N);
-      if (v * N % kLine == 0) __builtin_prefetch(panel + v * N + kAhead);
+      tile[r][v] = V<T, N>{};
+      __builtin_prefetch(sums + r * kPanel<T> + v * N);
     }
-    FS_UNROLL for (int r = 0; r < kRows; ++r) {
-      auto x = splat<T, N>(row_end[r][k]);
-      FS_UNROLL for (int v = 0; v < kVectors; ++v) tile[r][v] = multiply_add(x, b[v], tile[r][v]);
+  }
+  i64 k = 0;
+  do {
+    i64 end = depth;
+    for (Lookahead& operand : ahead) {
+      if (operand.is_done()) continue;
+      operand.turn();
+      end = lesser(k + kTurnDepth, depth);
     }
-    panel += kPanel<T>;
-  } while (++k != 0);
+    do {
+      FS_UNROLL for (int v = 0; v < kVectors; ++v) {
+        b[v] = load<N>(panel + v * N);
+        if (v * N % kLine == 0) __builtin_prefetch(panel + v * N + kAhead);
+      }
+      FS_UNROLL for (int r = 0; r < kRows; ++r) {
+        auto x = splat<T, N>(row[r][k]);
+        FS_UNROLL for (int v = 0; v < kVectors; ++v) tile[r][v] = multiply_add(x, b[v], tile[r][v]);
+      }
+      panel += kPanel<T>;
+    } while (++k != end);
+  } while (k != depth);
   if (adds) {
     FS_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
       int r = i / kVectors, v = i % kVectors;
@@ -68,7 +82,7 @@ template <class S>
 static i64 block_depth(const Product<S>& product) {
   i64 limit = kBlockDepthBytes / sizeof(Sum<S>);
   // With few rows, reading B is most of the work. A shallow, wide block reads it in long runs.
-  if (product.b.column_stride == 1) limit = lesser(limit, 64 + 2 * product.rows);
+  if (product.b.column_stride == 1) limit = lesser(limit, 64 + product.rows);
   return even_part(product.depth, limit, kWidth<Sum<S>>);
 }
 
@@ -84,6 +98,15 @@ class BlockedProduct {
     T sums[kStretchRows * kStretchRowBytes / sizeof(T)];
   };
   static_assert(sizeof(Scratch) <= kMatmulScratchBytes);
+
+  // One band of A times one block of B. A step runs once the next is known, and prefetches for it.
+  struct Step {
+    Region band;
+    i64 k, depth;
+    bool packs_a, packs_b;  // whether it is the first to use them
+    T* packed_a;
+    T* sums;  // a panel at a time
+  };
 
  public:
   BlockedProduct(const Product<S>& product, const Region& region, char* scratch)
@@ -105,10 +128,11 @@ class BlockedProduct {
     block_columns_ = even_part(columns, block_limit, P);
     for (i64 m = 0; m < region_.rows; m += rows) {
       for (i64 n = 0; n < region_.columns; n += columns) {
-        run_stretch({region_.row + m, region_.column + n, lesser(rows, region_.rows - m),
-                     lesser(columns, region_.columns - n)});
+        plan_stretch({region_.row + m, region_.column + n, lesser(rows, region_.rows - m),
+                      lesser(columns, region_.columns - n)});
       }
     }
+    run_step(pending_, {});
   }
 
  private:
@@ -120,21 +144,24 @@ class BlockedProduct {
     return (region.columns - region.rows) * product.depth > region.rows * region.columns;
   }
 
-  void run_stretch(const Region& stretch) {
+  void plan_stretch(const Region& stretch) {
+    const i64 padded_rows = parts_of(stretch.rows, kBand) * kBand;
     for (i64 k = 0; k < product_.depth; k += depth_) {
-      i64 depth = lesser(depth_, product_.depth - k);
       for (i64 n = 0; n < stretch.columns; n += block_columns_) {
         i64 columns = lesser(block_columns_, stretch.columns - n);
-        pack_block(b_.from(k, stretch.column + n), depth, columns);
         for (i64 m = 0; m < stretch.rows; m += kBand) {
-          Region band{stretch.row + m, stretch.column + n, lesser(kBand, stretch.rows - m),
-                      columns};
           // What nothing will come back to takes the same place each time, to stay in the cache.
           i64 a_row = stretch.columns > block_columns_ ? m : 0;
-          i64 sums = product_.depth > depth_
-                         ? n * parts_of(stretch.rows, kBand) * kBand + m * parts_of(columns, P) * P
-                         : 0;
-          run_band(band, rows_of_a(band, k, depth, a_row, n == 0), k, depth, scratch_.sums + sums);
+          i64 sums = product_.depth > depth_ ? n * padded_rows + m * parts_of(columns, P) * P : 0;
+          Step next{{stretch.row + m, stretch.column + n, lesser(kBand, stretch.rows - m), columns},
+                    k,
+                    lesser(depth_, product_.depth - k),
+                    packs_a_ && n == 0,
+                    m == 0,
+                    scratch_.a + a_row * pitch(),
+                    scratch_.sums + sums};
+          if (pending_.depth > 0) run_step(pending_, next);
+          pending_ = next;
         }
       }
     }
@@ -151,17 +178,31 @@ class BlockedProduct {
     }
   }
 
-  Matrix<T> rows_of_a(const Region& band, i64 k, i64 depth, i64 packed_row, bool is_first_use) {
-    if (!packs_a_) return {reinterpret_cast<const T*>(a_.at(band.row, k)), a_.row_stride, 1};
-    i64 pitch = depth_ + N;  // Rows a power of two apart would compete for one cache set.
-    T* packed = scratch_.a + packed_row * pitch;
-    if (is_first_use) pack(packed, pitch, a_.from(band.row, k), band.rows, depth);
-    return {packed, pitch, 1};
+  // Of the packed A. Rows a power of two apart would compete for one cache set.
+  i64 pitch() const { return depth_ + N; }
+
+  Matrix<T> rows_of_a(const Step& step) const {
+    if (packs_a_) return {step.packed_a, pitch(), 1};
+    return {reinterpret_cast<const T*>(a_.at(step.band.row, step.k)), a_.row_stride, 1};
   }
 
-  // `sums` holds the band a panel at a time.
-  __attribute__((noinline)) void run_band(const Region& band, const Matrix<T>& a, i64 k, i64 depth,
-                                          T* sums) {
+  __attribute__((noinline)) void run_step(const Step& step, const Step& next) {
+    const auto& [band, k, depth, packs_a, packs_b, packed_a, sums] = step;
+    if (packs_b) pack_block(b_.from(k, band.column), depth, band.columns);
+    if (packs_a) pack(packed_a, pitch(), a_.from(band.row, k), band.rows, depth);
+
+    i64 turns =
+        parts_of(band.rows, kTileRows) * parts_of(band.columns, P) * parts_of(depth, kTurnDepth);
+    Lookahead ahead[2];
+    // An A that is read in place is left to the hardware, unless it is the large operand.
+    if (next.packs_a || (flipped_ && !packs_a_)) {
+      ahead[0] = {a_.from(next.band.row, next.k), next.band.rows, next.depth, turns};
+    }
+    if (next.packs_b) {
+      ahead[1] = {b_.from(next.k, next.band.column), next.depth, next.band.columns, turns};
+    }
+
+    const Matrix<T> a = rows_of_a(step);
     bool is_last = k + depth == product_.depth, is_kept = flipped_ || depth < product_.depth;
     for (i64 m = 0; m < band.rows; m += kTileRows) {
       for (i64 n = 0; n < band.columns; n += P) {
@@ -169,7 +210,8 @@ class BlockedProduct {
                     lesser(P, band.columns - n)};
         T* tile_sums = is_kept ? sums + n * kBand + m * P : sums;
         tile_for<T>(tile.rows, tile.columns)(a.at(m, 0), a.row_stride, tile.rows,
-                                             scratch_.b + n * depth, depth, tile_sums, k > 0);
+                                             scratch_.b + n * depth, depth, tile_sums, k > 0,
+                                             ahead);
         if (is_last && !flipped_) product_.finish(tile, tile_sums);
       }
     }
@@ -196,6 +238,7 @@ class BlockedProduct {
   const bool packs_a_;
   const i64 depth_;
   i64 block_columns_ = 0;
+  Step pending_{};
 };
 
-}  // namespace fs
+}  // namespace fs::matmul

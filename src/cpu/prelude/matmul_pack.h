@@ -8,7 +8,7 @@
 #define FS_UNROLL _Pragma("GCC unroll 24")
 #define FS_OUTLINE static __attribute__((noinline))
 
-namespace fs {
+namespace fs::matmul {
 
 // This many rows of a matrix are read side by side, while as many more are prefetched. With 16,
 // a product of one row was a tenth slower.
@@ -126,4 +126,4 @@ FS_OUTLINE void pack(Sum<S>* to, i64 pitch, Matrix<S> source, i64 rows, i64 colu
   for (; row < rows; ++row) copy_row(to + row * pitch, source.from(row, 0), columns);
 }
 
-}  // namespace fs
+}  // namespace fs::matmul

@@ -4,7 +4,7 @@
 #include "matmul_blocked.h"
 #include "matmul_streamed.h"
 
-namespace fs {
+namespace fs::matmul {
 
 // A range of items is at most three rectangles: the end of one line of them, whole lines, and the
 // start of another. Each is blocked as a whole, so small items cost nothing.
@@ -32,4 +32,4 @@ static void multiply_items(const Product<S>& product, char* scratch, i64 begin, 
   }
 }
 
-}  // namespace fs
+}  // namespace fs::matmul

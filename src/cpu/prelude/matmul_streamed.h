@@ -4,7 +4,7 @@
 
 #include "matmul_pack.h"
 
-namespace fs {
+namespace fs::matmul {
 
 constexpr i64 kFewRows = 15;
 
@@ -151,4 +151,4 @@ static void run_streamed(const Product<S>& product, const Region& region, char* 
   }
 }
 
-}  // namespace fs
+}  // namespace fs::matmul

@@ -1,0 +1,46 @@
+// Brings the next part of an operand into the cache while the present one is multiplied, so that
+// waiting for memory overlaps with arithmetic.
+#pragma once
+
+#include "matmul_pack.h"
+
+namespace fs::matmul {
+
+// Spreads the prefetches of a rectangle evenly over some turns. It goes through the runs of
+// contiguous elements in order, and leaves alone a matrix that has none.
+class Lookahead {
+ public:
+  Lookahead() = default;
+
+  template <class S>
+  Lookahead(Matrix<S> matrix, i64 rows, i64 columns, i64 turns) {
+    const bool by_rows = matrix.column_stride == 1;
+    if (!by_rows && matrix.row_stride != 1) return;
+    run_ = reinterpret_cast<const char*>(matrix.data);
+    stride_ = (by_rows ? matrix.row_stride : matrix.column_stride) * sizeof(S);
+    run_bytes_ = parts_of((by_rows ? columns : rows) * sizeof(S) + u64(run_) % 64, 64) * 64;
+    runs_ = by_rows ? rows : columns;
+    pace_ = parts_of(runs_ * run_bytes_, turns * 64) * 64;
+  }
+
+  FS_INLINE bool is_done() const { return runs_ == 0; }
+
+  FS_INLINE void turn() {
+    for (i64 bytes = pace_; bytes > 0 && runs_ > 0;) {
+      const char *line = run_ + byte_, *end = run_ + lesser(byte_ + bytes, run_bytes_);
+      bytes -= end - line;
+      byte_ = end - run_;
+      for (; line < end; line += 64) __builtin_prefetch(line, 0, 2);
+      if (byte_ < run_bytes_) return;
+      byte_ = 0;
+      run_ += stride_;
+      --runs_;
+    }
+  }
+
+ private:
+  const char* run_ = nullptr;
+  i64 stride_ = 0, run_bytes_ = 0, runs_ = 0, pace_ = 0, byte_ = 0;
+};
+
+}  // namespace fs::matmul
