@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cuda/emitter.h"
-#include "support/error.h"
+#include "cuda/matmul.h"
 
 namespace fusile::cuda {
 namespace {
@@ -47,7 +47,7 @@ fusion::Limits fusion_limits() {
 }
 
 Code schedule(kernel::Kernel kernel, sym::Oracle& oracle, const Gpu& gpu) {
-  if (kernel.product) throw Error("matrix products have no CUDA schedule");
+  if (kernel.product) return schedule_matmul(std::move(kernel), oracle, gpu);
   Emitter emitter(std::move(kernel), oracle);
   if (needs_teams(emitter.kernel)) return schedule_reduce(emitter, gpu);
   if (const auto transposes = find_transposes(emitter.kernel)) {

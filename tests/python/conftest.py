@@ -57,3 +57,13 @@ def gated_compiler(tmp_path):
     compiler = GatedCompiler(tmp_path)
     yield compiler
     compiler.let_through()
+
+
+@pytest.fixture
+def own_plans():
+    """Equal definitions share their plans. With this, a test neither inherits nor leaves any."""
+    from fusile import FusionCache
+
+    FusionCache.reset()
+    yield
+    FusionCache.reset()

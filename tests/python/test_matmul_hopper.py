@@ -1,0 +1,160 @@
+"""The tensor-core kernel, on the simulator and on a Hopper GPU if there is one."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from conftest import has_gpu
+from test_matmul import LAYOUTS, check, check_layer, check_product, define, exact, numbers, operands
+
+import fusile
+from fusile import DataType
+
+pytestmark = pytest.mark.parametrize(
+    "target", ["cuda-sim", "cuda"] if has_gpu() else ["cuda-sim"], indirect=True
+)
+
+HALF = torch.float16
+LARGE = "rows=128,columns=256"
+
+
+@pytest.fixture
+def hopper(target, own_plans):
+    if target == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs Hopper")
+    return target
+
+
+@pytest.fixture
+def tiling(monkeypatch):
+    return lambda settings: monkeypatch.setenv("FUSILE_HOPPER_TILING", settings)
+
+
+def assert_on_tensor_cores(fd, copied_results=1):
+    """The source starts with what ptxas said of it."""
+    source = fd.last_cuda_code()
+    assert "wgmma.mma_async" in source
+    assert source.count("block.store(") == copied_results
+    assert re.search(r"sm_90a: .*\b0 bytes spill stores, 0 bytes spill loads", source)
+    assert "Performance Loss" not in source  # as when it serialises wgmma, or ignores setmaxnreg
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_ragged_with_more_tiles_than_blocks(hopper, tiling, layout):
+    tiling(f"{LARGE},blocks=2")
+    dtype = HALF if layout[0] == "n" else torch.bfloat16
+    # The ring has four stages of 64: it is never filled, and then goes round in mid-tile.
+    for k in (8, 264, 456):
+        assert_on_tensor_cores(check_product(*operands(hopper, layout, 264, 328, k, dtype)))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    ["rows=64,columns=64", "rows=64,columns=256,stages=2", "rows=128,columns=128,elect=0"],
+)
+def test_other_tilings(hopper, tiling, settings):
+    tiling(f"{settings},blocks=3")
+    assert_on_tensor_cores(check_product(*operands(hopper, "nt", 259, 264, 600, HALF)))
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "tile"), [(300, 264, (64, 64)), (2200, 520, (128, 128)), (2200, 1032, (128, 256))]
+)
+def test_tile_follows_the_shape(hopper, m, n, tile):
+    fd = check_product(*operands(hopper, "nt", m, n, 16, HALF))
+    assert_on_tensor_cores(fd)
+    assert "kRows = {}, kColumns = {}".format(*tile) in fd.last_cuda_code()
+
+
+def test_one_row_and_one_column(hopper):
+    matrix, vector = numbers(hopper, 264, 264, dtype=HALF), numbers(hopper, 264, dtype=HALF)
+    assert_on_tensor_cores(check_product(vector, matrix))
+    assert_on_tensor_cores(check_product(matrix, vector))
+
+
+def test_batches(hopper):
+    q, k = numbers(hopper, 2, 72, 2, 3, 24, dtype=HALF).permute(2, 0, 3, 1, 4)
+    assert_on_tensor_cores(check_product(q, k.mT))
+    assert_on_tensor_cores(check_product(q[:, :1], k[0].mT))
+
+
+def test_results_of_each_width(hopper):
+    """16 and 32 bits leave through the copy engine, and the mask directly."""
+    assert_on_tensor_cores(check_layer(hopper, 259, 328, 72, HALF), copied_results=2)
+
+
+def test_result_with_odd_rows_is_stored_directly(hopper, tiling):
+    tiling(LARGE)
+    fd = check_product(*operands(hopper, "nt", 259, 261, 72, HALF))
+    assert_on_tensor_cores(fd, copied_results=0)
+
+
+def test_linear_gelu_with_a_residual_fits_the_largest_tile(hopper, tiling):
+    def block(ops, x, weight, bias, residual):
+        y = ops.linear(x, weight, bias)
+        gelu = 0.5 * y * (1 + ops.tanh(0.7978846 * (y + 0.044715 * y * y * y)))
+        return ops.cast(gelu + residual, DataType.Half)
+
+    tiling(LARGE)
+    torch.manual_seed(0)
+    shapes = [(259, 40), (264, 40), (264,), (259, 264)]
+    inputs = [torch.randn(shape, dtype=HALF, device=hopper.device) for shape in shapes]
+    fd = define(block, inputs)
+    fd.validate(inputs)
+    assert_on_tensor_cores(fd)
+
+
+def test_checks_ignore_what_lies_past_the_edge(hopper):
+    def divide(ops, a, b):
+        return ops.div(100, ops.cast(ops.matmul(a, b), DataType.Int32))
+
+    a, b = (torch.ones(shape, dtype=HALF, device=hopper.device) for shape in [(9, 8), (8, 24)])
+    assert_on_tensor_cores(check(divide, [a, b], (100 // exact(a, b)).int()))
+
+
+def test_operands_that_the_copy_engine_cannot_take(hopper):
+    a, b = operands(hopper, "nn", 20, 24, 272, HALF)
+    for x, y in [(a[:, 1:], b[1:]), (a[:, :271].contiguous(), b[:271])]:
+        assert "wgmma" not in check_product(x, y).last_cuda_code()
+
+
+ON_AMPERE = """
+import numpy as np
+from fusile import DataType, FusionDefinition
+with FusionDefinition() as fd:
+    x = fd.define_tensor([64, 64], True, DataType.Half)
+    fd.add_output(fd.ops.matmul(x, x))
+fd.validate([np.random.default_rng(0).standard_normal((64, 64)).astype(np.float16)])
+print(fd.last_cuda_code())
+"""
+
+
+def test_older_gpus_get_plain_tiles(target):
+    settings = os.environ | {"FUSILE_TARGET": "cuda-sim", "FUSILE_SIM_ARCH": "80"}
+    source = subprocess.check_output([sys.executable, "-c", ON_AMPERE], env=settings, text=True)
+    assert "sm_80" in source
+    assert "multiply_tile" in source
+
+
+def test_large_plain_tiles(hopper):
+    source = check_product(*operands(hopper, "nt", 1100, 1030, 3)).last_cuda_code()
+    assert "sums[8][8]" in source
+    assert re.search(r"\b0 bytes spill stores", source)
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ("rows=96", "rows must be 64 or 128"),
+        (f"{LARGE},stages=5", "2 to 4 stages"),
+        ("stages=many", "holds `stages=many`"),
+        ("depth=32", "holds `depth=32`"),
+    ],
+)
+def test_bad_tilings_are_named(hopper, tiling, settings, complaint):
+    tiling(settings)
+    with pytest.raises(fusile.Error, match=f"FUSILE_HOPPER_TILING.*{complaint}"):
+        check_product(*operands(hopper, "nt", 8, 8, 8, HALF))
