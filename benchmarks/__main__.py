@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import models, networks, overhead, report, shapes, speed, startup
+from benchmarks import matmul, models, networks, overhead, report, shapes, speed, startup
 from benchmarks.definitions import PROGRAMS
 from benchmarks.timing import DEVICES
 from benchmarks.workloads import WORKLOADS
@@ -88,6 +88,9 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument("-m", "--models", nargs="+", choices=list(networks.NETWORKS))
         sub.add_argument("--modes", nargs="+", choices=list(models.MODES), default=models.MODES)
         sub.add_argument("--size", choices=list(networks.SIZES), default="small")
+    command("matmul", matmul.run, "matrix products against the libraries").add_argument(
+        "--tilings", nargs="+", default=[""], help="values of FUSILE_HOPPER_TILING to try"
+    )
     return parser
 
 

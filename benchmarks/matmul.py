@@ -1,0 +1,139 @@
+"""Matrix products, beside the libraries and beside what the hardware allows."""
+
+import ctypes
+import functools
+import math
+import os
+import shlex
+import subprocess
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+from benchmarks import contenders
+from benchmarks.report import Row, progress
+from benchmarks.tensors import check
+from benchmarks.timing import Contender, race
+from benchmarks.workloads import WORKLOADS
+from fusile import FusionCache, FusionDefinition
+
+
+@dataclass(frozen=True)
+class Case:
+    """In `layout`, a t marks an operand that is stored transposed. A linear layer's is nt."""
+
+    layout: str
+    m: int
+    n: int
+    k: int
+    batch: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return "x".join(map(str, (*self.batch, self.m, self.n, self.k))) + " " + self.layout
+
+    @property
+    def fmas(self) -> int:
+        return math.prod((*self.batch, self.m, self.n, self.k))
+
+    def operands(self, dtype: torch.dtype, device: str) -> list[torch.Tensor]:
+        def matrix(order: str, rows: int, columns: int) -> torch.Tensor:
+            if order == "t":
+                return matrix("n", columns, rows).mT
+            return torch.randn(*self.batch, rows, columns, dtype=dtype, device=device)
+
+        return [matrix(self.layout[0], self.m, self.k), matrix(self.layout[1], self.k, self.n)]
+
+
+CPU_CASES = [
+    *(Case("nn", side, side, side) for side in (512, 1024, 2048)),
+    *(Case(layout, 1024, 1024, 1024) for layout in ("nt", "tn", "tt")),
+    # A transformer's feed-forward layer and its two gradients, attention, and decoding.
+    Case("nt", 128, 3072, 768),
+    Case("nn", 128, 768, 3072),
+    Case("tn", 3072, 768, 128),
+    Case("nt", 128, 128, 64, batch=(48,)),
+    Case("nn", 128, 64, 128, batch=(48,)),
+    *(Case(layout, rows, 8192, 8192) for rows in (8, 1) for layout in ("nt", "nn")),
+]
+GPU_CASES = [
+    *(Case(layout, 2048, 2048, 8192) for layout in ("nn", "nt", "tn", "tt")),
+    *(Case("nt", side, side, side) for side in (4096, 8192)),
+]
+
+
+def product(operands: list[torch.Tensor]) -> Contender:
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.matmul(*map(fd.from_pytorch, operands)))
+    return Contender(fd.execute, [operands])
+
+
+@functools.cache
+def peak_library() -> ctypes.CDLL:
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
+    source = Path(__file__).with_name("fma_peak.cpp")
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "fma_peak.so")
+        subprocess.run([*compiler, *flags, source, "-o", library, "-lgomp"], check=True)
+        return ctypes.CDLL(str(library))
+
+
+def measure_on_cpu(case: Case, repeats: int) -> Row:
+    operands = case.operands(torch.float32, "cpu")
+    field = {"fusile": product(operands), "torch": Contender(torch.matmul, operands)}
+    check(f"{case}: fusile", field["fusile"](), field["torch"]())
+    field["peak"] = Contender(peak_library().run_fmas, [ctypes.c_int64(case.fmas)])
+    if case.m < 16:
+        field["copy"] = contenders.plain_copy(operands[1].nbytes, "cpu")
+    seconds = race(field, "cpu", repeats)
+    # OpenBLAS's threads spin for long after a call, which would slow whoever ran next.
+    seconds |= race({"numpy": Contender(np.matmul, [x.numpy() for x in operands])}, "cpu", repeats)
+    ours = seconds.pop("fusile")
+    row: Row = {"product": str(case), "fusile s": ours, "GFLOP/s": round(2e-9 * case.fmas / ours)}
+    return row | {f"vs {name}": time / ours for name, time in seconds.items()}
+
+
+def measure_on_gpu(name: str, ours: Contender, cublas: Contender, fmas: int, repeats: int) -> Row:
+    check(f"{name}: fusile", ours(), cublas())
+    seconds = race({"fusile": ours, "cublas": cublas}, "cuda", repeats, graphs=True)
+    return {
+        "product": name,
+        "fusile s": seconds["fusile"],
+        "TFLOP/s": round(2e-12 * fmas / seconds["fusile"]),
+        "vs cublas": seconds["cublas"] / seconds["fusile"],
+    }
+
+
+def gpu_rows(repeats: int) -> Iterator[Row]:
+    for done, case in enumerate(GPU_CASES):
+        progress(done, len(GPU_CASES) + 1, str(case))
+        operands = case.operands(torch.bfloat16, "cuda")
+        cublas = Contender(torch.matmul, operands)
+        yield measure_on_gpu(str(case), product(operands), cublas, case.fmas, repeats)
+    progress(len(GPU_CASES), len(GPU_CASES) + 1, "linear_gelu")
+    function, arguments = WORKLOADS["linear_gelu"](16384, "cuda")
+    ours = contenders.fusile_definition("linear_gelu", arguments)
+    fmas = len(arguments[0]) * arguments[1].numel()
+    yield measure_on_gpu("linear_gelu", ours, Contender(function, arguments), fmas, repeats)
+
+
+def run(options: Namespace) -> list[Row]:
+    """Each ratio is the other's time over Fusile's."""
+    torch.manual_seed(0)
+    rows = []
+    if options.device == "cpu":
+        for done, case in enumerate(CPU_CASES):
+            progress(done, len(CPU_CASES), str(case))
+            rows.append(measure_on_cpu(case, options.repeats))
+        return rows
+    for tiling in options.tilings:
+        FusionCache.reset()
+        with mock.patch.dict(os.environ, FUSILE_HOPPER_TILING=tiling):
+            rows += [{"tiling": tiling or "chosen"} | row for row in gpu_rows(options.repeats)]
+    return rows
