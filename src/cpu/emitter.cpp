@@ -85,6 +85,14 @@ int natural_width(Function& f, std::span<const Effect> effects, sym::Symbol var)
   return cost < gathers * kCostOfGather ? 1 : std::min(width, kMostGathered);
 }
 
+int cost_along(Function& f, std::span<const Effect> effects, sym::Symbol var) {
+  int total = 0;
+  for (const Id id : needed(f.kernel.body, effects)) {
+    if (f.dependence.on(id, var)) total += kernel::cost(f.kernel.body[id]);
+  }
+  return total;
+}
+
 /// Prints an index as it is in lane `l`.
 class Emitter::LanePrinter final : public kernel::IndexPrinter {
  public:
@@ -299,12 +307,14 @@ void Emitter::store(int slot, const Expr& offset, const std::string& value) {
   const int width = lanes_.width;
   const std::optional<Expr> step = width > 1 ? f_.dependence.stride(offset, lanes_.var) : 1;
   const std::string count = lanes_.count.empty() ? to_string(width) : lanes_.count;
+  if (step != Expr(1)) f_.ragged.insert(slot);
   if (!step) {
     f_.out.line("store_lanes({}, {}, {}, [&](int l) { return {}; });", f_.pointer(slot), value,
                 count, LanePrinter(*this)(offset));
     return;
   }
   const std::string address = format("{} + ({})", f_.pointer(slot), print(offset));
+  if (*step == 1 && stream(slot, address, value)) return;
   if (*step != 1) {
     f_.out.line("store_strided<{}>({}, {}, {}, first_lanes<{}>({}));", width, address, print(*step),
                 value, width, count);
@@ -313,6 +323,23 @@ void Emitter::store(int slot, const Expr& offset, const std::string& value) {
   } else {
     f_.out.line("store_first<{}>({}, {}, {});", width, address, value, count);
   }
+}
+
+// A line that gets both kinds of store is slow, so plain ones are allowed only between long runs.
+bool Emitter::stream(int slot, const std::string& address, const std::string& value) {
+  constexpr int kUnit = 16, kLongRun = 1024;  // bytes
+  if (!f_.streamed.contains(slot)) return false;
+  const int size = ir::bytes(f_.kernel.buffers[slot].dtype);
+  const int used = lanes_.count.empty() ? lanes_.width : std::atoi(lanes_.count.c_str());
+  if (used > 0 && used * size % kUnit == 0) {
+    f_.out.line("stream_if<kStreams{}, {}>({}, {});", slot, used, address, value);
+    return true;
+  }
+  if (lanes_.width == 1 ||
+      !f_.oracle.ask(sym::at_most(kLongRun, f_.extent_of(lanes_.var) * size))) {
+    f_.ragged.insert(slot);
+  }
+  return false;
 }
 
 void Emitter::reduce(const Effect& effect) {

@@ -61,6 +61,7 @@ class Emitter {
   std::string test(const sym::Cond& cond, int width) const;
   std::string load(int slot, const Expr& offset, std::span<const sym::Cond> when, int width) const;
   void store(int slot, const Expr& offset, const std::string& value);
+  bool stream(int slot, const std::string& address, const std::string& value);
   void reduce(const Effect& effect);
   /// `make<type, width>` of an expression in the lane `l`.
   std::string each_lane(ir::DType dtype, const std::string& expression) const;
@@ -74,6 +75,9 @@ class Emitter {
 
 /// The most lanes along `var` that suit the effects: a register of their widest type.
 int natural_width(Function& function, std::span<const Effect> effects, sym::Symbol var);
+
+/// Rough vector instructions for what the effects compute anew at each step of `var`.
+int cost_along(Function& function, std::span<const Effect> effects, sym::Symbol var);
 
 std::string to_source(const ir::Literal& literal);
 

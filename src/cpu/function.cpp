@@ -38,6 +38,13 @@ Axis Function::add_axis(const Expr& extent) {
   return {var, extent};
 }
 
+Expr Function::extent_of(sym::Symbol var) const {
+  std::vector<Axis> axes = kernel.outer;
+  for (const kernel::Stage& stage : kernel.stages)
+    std::ranges::copy(stage.axes, std::back_inserter(axes));
+  return std::ranges::find(axes, var, &Axis::var)->extent;
+}
+
 int Function::add_scratch(ir::DType dtype, const Expr& elements) {
   scratch_offsets_.push_back(code.scratch_bytes);
   code.scratch_bytes =
@@ -111,7 +118,11 @@ Code Function::finish(std::string schedule) && {
   source.open("                      char* scratch, i64 begin, i64 end)");
   for (size_t i = 0; i < sizes.all().size(); ++i) source.line("const i64 n{} = sizes[{}];", i, i);
   source.append(pointers);
+  for (const int slot : streamed) {
+    source.line("constexpr bool kStreams{} = {};", slot, ragged.contains(slot) ? "false" : "true");
+  }
   source.append(out);
+  if (!streamed.empty()) source.line("stream_fence();");
   source.line("return {};", static_cast<int>(Status::Done));
   source.close();
   source.line("}  // namespace fs");

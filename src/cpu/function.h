@@ -20,6 +20,7 @@ class Function {
 
   /// A new loop variable.
   Axis add_axis(const Expr& extent);
+  Expr extent_of(sym::Symbol var) const;
   /// A buffer in the thread's scratch, aligned to 64 bytes. Returns its slot.
   int add_scratch(ir::DType dtype, const Expr& elements);
   bool is_scratch(int slot) const { return slot >= arguments_; }
@@ -48,7 +49,11 @@ class Function {
   kernel::Dependence dependence;
   kernel::Sizes sizes;
   Writer out;
-  Code code;  // `finish` fills in what the schedule has not
+  /// Whether the data outgrows the caches, and the buffers that are then written around them.
+  bool is_large = false;
+  std::set<int> streamed;
+  std::set<int> ragged;  // those of `streamed` that turn out to be written in scraps
+  Code code;             // `finish` fills in what the schedule has not
 
  private:
   int arguments_;

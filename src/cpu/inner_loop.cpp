@@ -26,8 +26,8 @@ bool masks_are_cheap() { return host_vectors().bytes == 64; }
 
 class InnerLoop {
  public:
-  InnerLoop(Function& function, sym::Symbol var, int width)
-      : f_(function), var_(var), width_(width) {}
+  InnerLoop(Function& function, sym::Symbol var, const LoopOptions& options)
+      : f_(function), var_(var), width_(options.width), ahead_(options.ahead) {}
 
   void write(const Emitter& block, const Expr& begin, const Expr& end, const Effects& effects) {
     const std::vector<Id> ids = needed(f_.kernel.body, effects);
@@ -101,6 +101,7 @@ class InnerLoop {
     Emitter block(&outer, outer.facts());
     block.hoist(effects, {&var_, 1});
     const auto step = [&](const std::string& count) {
+      if (f_.is_large && width > 1) prefetch(block, effects);
       Emitter(&block, Lanes{var_, width, count}).carry_out(effects);
       f_.out.close();
     };
@@ -111,7 +112,8 @@ class InnerLoop {
     const std::string left = format("{} - {}", stop, i);
 
     f_.out.line("i64 {} = {};", i, block.print(begin));
-    if (rest != 0 && has_whole_steps && masks_are_cheap() && cost_of(effects) > kCostlyBody) {
+    if (rest != 0 && has_whole_steps && masks_are_cheap() && !f_.is_large &&
+        cost_along(f_, effects, var_) > kCostlyBody) {
       f_.out.open("for (; {} < {}; {} += {})", i, stop, i, width);
       f_.out.line("const i64 count = index_min({}, {});", left, width);
       return step("count");
@@ -129,27 +131,34 @@ class InnerLoop {
     step("count");
   }
 
-  int cost_of(const Effects& effects) {
-    int total = 0;
+  void prefetch(const Emitter& block, const Effects& effects) {
+    std::set<std::string> lines;
     for (const Id id : needed(f_.kernel.body, effects)) {
-      if (f_.dependence.on(id, var_)) total += kernel::cost(f_.kernel.body[id]);
+      const Instr& load = f_.kernel.body[id];
+      if (load.kind != Instr::Kind::Load || !ahead_.slots.contains(load.slot)) continue;
+      const std::optional<Expr> stride = f_.dependence.stride(load.index, ahead_.var);
+      if (!stride || !operands(load).empty() || f_.dependence.stride(load.index, var_) != Expr(1))
+        continue;
+      lines.insert(format("prefetch({} + ({}));", f_.pointer(load.slot),
+                          block.print(load.index + *stride * ahead_.steps)));
     }
-    return total;
+    for (const std::string& line : lines) f_.out.line("{}", line);
   }
 
   Function& f_;
   sym::Symbol var_;
   int width_;
+  Lookahead ahead_;
   int budget_ = kCutBudget;
 };
 
 }  // namespace
 
 void write_inner_loop(const Emitter& block, const Range& range, std::span<const Effect> effects,
-                      int width) {
+                      const LoopOptions& options) {
   Function& f = block.function();
   f.out.open("");
-  InnerLoop(f, range.var, width)
+  InnerLoop(f, range.var, options)
       .write(block, range.begin, range.end, {effects.begin(), effects.end()});
   f.out.close();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/emitter.h"
+#include "cpu/traffic.h"
 
 namespace fusile::cpu {
 
@@ -11,10 +12,14 @@ struct Range {
   Expr begin, end;
 };
 
-/// Carries out the effects along the range, in ascending order. With a `width` of 0, each piece
-/// of the range gets the width that suits it.
+struct LoopOptions {
+  int width = 0;      // with 0, each piece of the range gets the width that suits it
+  Lookahead ahead{};  // followed only if the kernel is large
+};
+
+/// Carries out the effects along the range, in ascending order.
 void write_inner_loop(const Emitter& block, const Range& range, std::span<const Effect> effects,
-                      int width = 0);
+                      const LoopOptions& options = {});
 
 /// Plain loops over `axes`, with `body` writing what is inside them.
 void write_loops(Function& function, std::span<const Axis> axes, const std::function<void()>& body);

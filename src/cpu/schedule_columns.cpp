@@ -1,5 +1,6 @@
 // Row results are a block wide and live in scratch, so memory is always walked along its rows.
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/inner_loop.h"
 #include "cpu/schedules.h"
@@ -11,22 +12,32 @@ using kernel::Instr;
 using kernel::Stage;
 using Effects = std::vector<Effect>;
 
-/// Elements in a block: of a plain map, and where each block comes with a column of work.
-constexpr int64_t kMapBlock = 4096, kColumnBlock = 512;
+/// Columns in a block of a plain map.
+constexpr int64_t kMapBlock = 4096;
+/// Where each column is a loop of its own, blocks are as wide as leaves this many work items.
+constexpr int64_t kWantedItems = 8, kNarrowestBlock = 64, kWidestBlock = 1024;
+constexpr int64_t kVector = 16;
+/// What is the same all down a column is stored, if it costs more than this.
+constexpr int kWorthKeeping = 2;
+
+bool has_axes(const Stage& stage) { return !stage.axes.empty(); }
 
 class Columns {
  public:
-  explicit Columns(Function& function) : f_(function), top_(function), items_(f_.kernel.outer) {
-    const auto has_axes = [](const Stage& stage) { return !stage.axes.empty(); };
+  Columns(Function& function, const Expr& group)
+      : f_(function), top_(function), items_(f_.kernel.outer), group_(group) {
     const Axis last = items_.back();
     items_.pop_back();
-    block_ = std::ranges::any_of(f_.kernel.stages, has_axes) ? kColumnBlock : kMapBlock;
     range_ = {last.var, 0, last.extent};
-    // Short rows are not cut, so that their seams stay where they are.
-    const sym::Cond fits = sym::at_most(last.extent, block_);
-    if (items_.empty() ? f_.facts.proves(fits) : f_.oracle.ask(fits)) return;
+    if (std::ranges::any_of(f_.kernel.stages, has_axes)) {
+      block_ = block_of_columns(last.extent);
+    } else {
+      // Short rows are not cut, so that their seams stay where they are.
+      const sym::Cond fits = sym::at_most(last.extent, block_);
+      if (items_.empty() ? f_.facts.proves(fits) : f_.oracle.ask(fits)) return;
+    }
     items_.push_back(f_.add_axis(ceil_div(last.extent, block_)));
-    range_.begin = items_.back().var * Expr(block_);
+    range_.begin = items_.back().var * block_;
     range_.end = range_.begin + block_;
     if (last.extent % block_ != 0) range_.end = min(range_.end, last.extent);
   }
@@ -43,76 +54,139 @@ class Columns {
     int slot;
     Id value;
   };
+  /// What a stage does before its loops, in them, now and then, and after them.
+  struct Steps {
+    Effects before, inside, carry, after;
+    std::vector<std::pair<Line, ir::Op>> grouped;
+  };
+
+  /// Whole vectors and whole groups. No result depends on it.
+  Expr block_of_columns(const Expr& columns) const {
+    const Expr unit = group_ * (kVector / std::gcd(group_.constant().value_or(1), kVector));
+    const Expr blocks = ceil_div(kWantedItems, kernel::count(items_));
+    const Expr wanted = min(max(ceil_div(columns, blocks), kNarrowestBlock), kWidestBlock);
+    const Expr units = ceil_div(wanted, unit);
+    if (units.is_constant()) return units * unit;
+    const sym::Symbol named = f_.oracle.define(units);
+    f_.oracle.imply(sym::less(0, named));
+    return named * unit;
+  }
 
   Expr column() const { return range_.var - range_.begin; }
   Effect set(const Line& line, Id value) const {
     return {Effect::Kind::Store, value, line.slot, column()};
   }
 
-  Line add_line(ir::DType dtype, ir::Op combiner, Effects& clear) {
-    const int slot = f_.add_scratch(dtype, block_);
+  Line add_line(Id first, Steps& steps) {
+    const int slot = f_.add_scratch(f_.kernel.body[first].dtype, block_);
     const Line line{slot, f_.load(slot, column())};
-    clear.push_back(set(line, f_.builder.constant(ir::identity(combiner, dtype))));
+    steps.before.push_back(set(line, first));
     return line;
   }
 
-  void write_stage(const Stage& stage) {
-    Effects clear, effects, carry;
-    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
-    for (const Id id : needed(f_.kernel.body, stage.effects)) {
-      const Instr instr = f_.kernel.body[id];
-      if (instr.kind == Instr::Kind::Row) rewrite.replace(id, rows_.at(instr.slot));
-      if (instr.kind != Instr::Kind::Running) continue;
-      const Line line = add_line(instr.dtype, instr.op, clear);
-      const Id next = f_.builder.apply(instr.op, instr.dtype, {line.value, rewrite(instr.args[0])});
-      rewrite.replace(id, next);
-      effects.push_back(set(line, next));
-    }
-    for (const Effect& effect : stage.effects) {
-      effects.push_back(rewrite(effect));
-      if (effect.kind == Effect::Kind::Reduce) accumulate(stage, effects.back(), clear, carry);
-    }
-
-    if (!clear.empty()) write_inner_loop(top_, range_, clear);
-    f_.out.open("");
-    if (!carry.empty()) f_.out.line("i64 steps = 0;");
-    write_loops(f_, stage.axes, [&] {
-      write_inner_loop(top_, range_, effects);
-      if (carry.empty()) return;
-      f_.out.line("if (++steps % {} != 0) continue;", kShortColumn);
-      write_inner_loop(top_, range_, carry);
-    });
-    f_.out.close();
+  Line add_line(ir::DType dtype, ir::Op combiner, Steps& steps) {
+    return add_line(f_.builder.constant(ir::identity(combiner, dtype)), steps);
   }
 
-  /// Turns a Reduce effect into an update of scratch. A long sum is carried into a second line
-  /// now and then, to bound its error.
-  void accumulate(const Stage& stage, Effect& effect, Effects& clear, Effects& carry) {
+  void write_stage(const Stage& stage) {
+    const Steps steps = steps_of(stage);
+    const auto sweep = [&](const Effects& effects) {
+      if (!effects.empty()) write_inner_loop(top_, range_, effects);
+    };
+    sweep(steps.before);
+    f_.out.open("");
+    if (!steps.carry.empty()) f_.out.line("i64 steps = 0;");
+    write_loops(f_, stage.axes, [&] {
+      write_inner_loop(top_, range_, steps.inside, {.ahead = lookahead(stage)});
+      if (steps.carry.empty()) return;
+      f_.out.line("if (++steps % {} != 0) continue;", kShortColumn);
+      sweep(steps.carry);
+    });
+    f_.out.close();
+    sweep(steps.after);
+    for (const auto& [line, op] : steps.grouped) {
+      f_.out.line("combine_groups({}, {}, {}, [](auto a, auto b) { return {}(a, b); });",
+                  f_.pointer(line.slot), f_.print(range_.end - range_.begin), f_.print(group_), op);
+    }
+  }
+
+  Lookahead lookahead(const Stage& stage) const {
+    const sym::Symbol var = has_axes(stage) ? stage.axes.back().var : range_.var;
+    return {var, has_axes(stage) ? ceil_div(kLookahead, block_) : Expr(kLookahead),
+            buffers_read_along(f_.kernel, stage.effects, var)};
+  }
+
+  Steps steps_of(const Stage& stage) {
+    Steps steps;
+    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
+    const std::vector<Id> ids = needed(f_.kernel.body, stage.effects);
+    for (const Id id : ids) {
+      if (f_.builder[id].kind == Instr::Kind::Row)
+        rewrite.replace(id, rows_.at(f_.builder[id].slot));
+    }
+    for (const Id id : worth_keeping(stage))
+      rewrite.replace(id, add_line(rewrite(id), steps).value);
+    for (const Id id : ids) {
+      const Instr scan = f_.builder[id];
+      if (scan.kind != Instr::Kind::Running) continue;
+      const Line line = add_line(scan.dtype, scan.op, steps);
+      const Id next = f_.builder.apply(scan.op, scan.dtype, {line.value, rewrite(scan.args[0])});
+      rewrite.replace(id, next);
+      steps.inside.push_back(set(line, next));
+    }
+    for (const Effect& effect : stage.effects) {
+      const bool reduces = effect.kind == Effect::Kind::Reduce;
+      steps.inside.push_back(reduces ? accumulate(stage, rewrite(effect), steps) : rewrite(effect));
+    }
+    return steps;
+  }
+
+  /// The costly values that differ between columns and not along them.
+  std::vector<Id> worth_keeping(const Stage& stage) {
+    const kernel::Body& body = f_.kernel.body;
+    const auto is_steady = [&](Id id) {
+      const auto moves_it = [&](const Axis& axis) { return f_.dependence.on(id, axis.var); };
+      return has_axes(stage) && std::ranges::none_of(stage.axes, moves_it);
+    };
+    std::vector<Id> ids = needed(body, stage.effects, is_steady);
+    std::erase_if(ids, [&](Id id) {
+      const Effect use{.value = id};
+      return !is_steady(id) || body[id].kind == Instr::Kind::Bound ||
+             cost_along(f_, {&use, 1}, range_.var) <= kWorthKeeping;
+    });
+    return ids;
+  }
+
+  /// A Reduce effect as an update of scratch. A long sum is carried into a second line now and
+  /// then, to bound its error.
+  Effect accumulate(const Stage& stage, const Effect& effect, Steps& steps) {
     const ir::DType dtype = f_.kernel.body[effect.value].dtype;
     const ir::Op op = *effect.combiner;
-    const Line line = add_line(dtype, op, clear);
-    Id result = line.value;
+    const Line line = add_line(dtype, op, steps);
+    Line result = line;
     if (op == ir::Op::Add && ir::is_float(dtype) &&
         !f_.oracle.ask(sym::at_most(kernel::count(stage.axes), kShortColumn))) {
-      carry.push_back(clear.back());
-      const Line total = add_line(dtype, op, clear);
-      result = f_.builder.apply(op, dtype, {total.value, line.value});
-      carry.push_back(set(total, result));
+      steps.carry.push_back(steps.before.back());
+      result = add_line(dtype, op, steps);
+      steps.after.push_back(set(result, f_.builder.apply(op, dtype, {result.value, line.value})));
+      steps.carry.push_back(steps.after.back());
     }
-    rows_[effect.slot] = result;
-    effect = set(line, f_.builder.apply(op, dtype, {line.value, effect.value}));
+    if (group_ != 1) steps.grouped.emplace_back(result, op);
+    rows_[effect.slot] = result.value;
+    return set(line, f_.builder.apply(op, dtype, {line.value, effect.value}));
   }
 
   Function& f_;
   const Emitter top_;
   std::vector<Axis> items_;
-  int64_t block_;
+  Expr group_;
+  Expr block_ = kMapBlock;
   Range range_;
   std::map<int, Id> rows_;  // by slot
 };
 
 }  // namespace
 
-void schedule_columns(Function& function) { Columns(function).write(); }
+void schedule_columns(Function& function, const Expr& group) { Columns(function, group).write(); }
 
 }  // namespace fusile::cpu

@@ -87,7 +87,7 @@ class RowStage {
     }
   }
 
-  void write(const Emitter& row) {
+  void write(const Emitter& row, const Lookahead& ahead = {}) {
     for (const auto& [slot, effect] : reductions_) f_.out.line("{} row{};", type(*effect), slot);
     f_.out.open("");
     declare_accumulators();
@@ -100,7 +100,7 @@ class RowStage {
       if (loops.size() > 1) block.hoist(stage_.effects, loops);
       const Axis& last = stage_.axes.back();
       write_loops(f_, std::span(stage_.axes).first(loops.size() - 1), [&] {
-        write_inner_loop(block, {last.var, 0, last.extent}, stage_.effects, width_);
+        write_inner_loop(block, {last.var, 0, last.extent}, stage_.effects, {width_, ahead});
       });
     }
     for (const auto& [slot, effect] : reductions_) {
@@ -142,6 +142,24 @@ class RowStage {
   int width_ = 0;
 };
 
+/// By stage. Each buffer's next row is fetched by the costliest stage that reads it, so that the
+/// wait for memory passes behind arithmetic.
+std::vector<Lookahead> plan_lookahead(Function& f) {
+  const std::vector<Stage>& stages = f.kernel.stages;
+  std::vector<Lookahead> plans(stages.size());
+  std::map<int, std::pair<int, size_t>> costliest;  // by buffer: the cost, and the stage
+  for (size_t s = 0; s < stages.size() && !f.kernel.outer.empty(); ++s) {
+    if (stages[s].axes.empty()) continue;
+    plans[s] = {f.kernel.outer.back().var, ceil_div(kLookahead, kernel::count(stages[s].axes))};
+    const int cost = cost_along(f, stages[s].effects, stages[s].axes.back().var);
+    for (const int slot : buffers_read_along(f.kernel, stages[s].effects, plans[s].var)) {
+      costliest[slot] = std::max(costliest[slot], {cost, s});
+    }
+  }
+  for (const auto& [slot, best] : costliest) plans[best.second].slots.insert(slot);
+  return plans;
+}
+
 /// Sets the partial results that `stage` adds to.
 Stage clearing(Function& f, const Stage& stage) {
   Stage clear{stage.axes};
@@ -160,8 +178,9 @@ void schedule_rows(Function& f) {
   keep_in_scratch(f);
   const kernel::Kernel& kernel = f.kernel;
   const Emitter top(f);
+  const std::vector<Lookahead> ahead = plan_lookahead(f);
   const auto write_row = [&] {
-    for (const Stage& stage : kernel.stages) RowStage(f, stage).write(top);
+    for (size_t s = 0; s < ahead.size(); ++s) RowStage(f, kernel.stages[s]).write(top, ahead[s]);
   };
   if (!kernel.chunks) return f.for_each_item(kernel.outer, write_row);
 

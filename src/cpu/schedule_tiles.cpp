@@ -8,7 +8,9 @@
 namespace fusile::cpu {
 namespace {
 
-constexpr int64_t kSide = 64;
+/// Small tiles stay in the first cache. Memory wants longer runs: these fit the second.
+constexpr int64_t kSmallSide = 64, kLargeTileBytes = 128 << 10;
+constexpr int64_t kRowsAhead = 8;
 /// The sides that the prelude transposes are multiples of this.
 constexpr int64_t kSideUnit = 16;
 
@@ -19,10 +21,10 @@ struct Side {
 };
 
 /// Replaces the axis with one that counts tiles.
-Side cut_into_tiles(Function& f, Axis& axis) {
+Side cut_into_tiles(Function& f, Axis& axis, int64_t side) {
   const Axis whole = axis;
-  const int64_t length = std::min(
-      kSide, (whole.extent.constant().value_or(kSide) + kSideUnit - 1) / kSideUnit * kSideUnit);
+  const int64_t extent = whole.extent.constant().value_or(side);
+  const int64_t length = std::min(side, (extent + kSideUnit - 1) / kSideUnit * kSideUnit);
   axis = f.add_axis(ceil_div(whole.extent, length));
   const Expr begin = axis.extent == 1 ? Expr(0) : axis.var * Expr(length);
   const Expr end = whole.extent % length == 0 ? begin + length : min(begin + length, whole.extent);
@@ -33,8 +35,11 @@ Side cut_into_tiles(Function& f, Axis& axis) {
 
 void schedule_tiles(Function& f, const kernel::Transposes& transposes) {
   std::vector<Axis> items = f.kernel.outer;
-  const Side read = cut_into_tiles(f, items[transposes.axis]);
-  const Side written = cut_into_tiles(f, items.back());
+  int64_t side = kSmallSide, bytes = 0;
+  for (const Id id : transposes.values) bytes += ir::bytes(f.kernel.body[id].dtype);
+  while (f.is_large && 4 * side * side * bytes <= kLargeTileBytes) side *= 2;
+  const Side read = cut_into_tiles(f, items[transposes.axis], side);
+  const Side written = cut_into_tiles(f, items.back(), side);
 
   std::vector<Effect> fill, drain;
   std::vector<std::pair<int, int>> tiles;
@@ -55,16 +60,20 @@ void schedule_tiles(Function& f, const kernel::Transposes& transposes) {
     Emitter block(&top, f.facts);
     block.hoist(effects, std::array{rows.range.var, columns.range.var});
     const Axis row{rows.range.var};
+    Lookahead ahead{row.var, kRowsAhead, buffers_read_along(f.kernel, effects, row.var)};
+    std::erase_if(ahead.slots, [&](int slot) { return f.is_scratch(slot); });
     f.for_each_point({&row, 1}, f.print(rows.range.begin), f.print(rows.range.end),
-                     [&] { write_inner_loop(block, columns.range, effects); });
+                     [&] { write_inner_loop(block, columns.range, effects, {.ahead = ahead}); });
     f.out.close();
   };
   f.code.uses_transposes = true;
   f.for_each_item(items, [&] {
     sweep(written, read, fill);
     for (const auto& [before, after] : tiles) {
-      f.out.line("transpose<{}, {}>({}, {});", written.length, read.length, f.pointer(before),
-                 f.pointer(after));
+      f.out.line("transpose<{}, {}>({}, {}, {}, {});", written.length, read.length,
+                 f.pointer(before), f.pointer(after),
+                 f.print(written.range.end - written.range.begin),
+                 f.print(read.range.end - read.range.begin));
     }
     sweep(read, written, drain);
   });

@@ -9,7 +9,8 @@ namespace fusile::cpu {
 void schedule_rows(Function& function);
 
 /// Lanes run along the last outer axis; a work item is a block of it. This is also the plain map.
-void schedule_columns(Function& function);
+/// Each `group` of neighbouring columns has one row result between them.
+void schedule_columns(Function& function, const Expr& group);
 
 /// A work item is a tile. Lanes run along one of its sides, and then along the other.
 void schedule_tiles(Function& function, const kernel::Transposes& transposes);

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "cpu/interleaved.h"
 #include "cpu/matmul.h"
 #include "cpu/schedules.h"
+#include "cpu/traffic.h"
 #include "kernel/unroll.h"
 
 namespace fusile::cpu {
@@ -64,7 +66,8 @@ void move_colliding_axes_inside(Kernel& kernel) {
 
 Code generate_code(Kernel& kernel, sym::Oracle& oracle) {
   if (kernel.product) return generate_matmul(kernel, oracle);
-  unroll_short_loops(kernel, oracle.facts());
+  const Expr group = merge_interleaved_rows(kernel, oracle);
+  if (group == 1) unroll_short_loops(kernel, oracle.facts());
   move_colliding_axes_inside(kernel);
   std::optional<kernel::Transposes> transposes = find_transposes(kernel);
   if (transposes && is_at_most(kernel.outer[transposes->axis].extent, kShortAxis)) {
@@ -72,6 +75,8 @@ Code generate_code(Kernel& kernel, sym::Oracle& oracle) {
   }
 
   Function function(kernel, oracle);
+  function.is_large = outgrows_the_caches(kernel, oracle);
+  if (function.is_large) function.streamed = write_only_buffers(kernel);
   if (transposes) {
     schedule_tiles(function, *transposes);
     return std::move(function).finish("transpose");
@@ -82,7 +87,7 @@ Code generate_code(Kernel& kernel, sym::Oracle& oracle) {
     });
   });
   const bool is_across = kernel.across || (is_plain_map(kernel) && !kernel.outer.empty());
-  is_across ? schedule_columns(function) : schedule_rows(function);
+  is_across ? schedule_columns(function, group) : schedule_rows(function);
   return std::move(function).finish(reduces ? "reduce" : "map");
 }
 

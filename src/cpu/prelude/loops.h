@@ -34,6 +34,42 @@ FS_INLINE void store_lanes(T* p, X x, i64 count, F offset) {
   for (int i = 0; i < count; ++i) store<1>(p + offset(i), lane(x, i));
 }
 
+template <class T>
+FS_INLINE void prefetch(const T* p) {
+  __builtin_prefetch(p);
+}
+
+// The first kUsed lanes, a multiple of 16 bytes, in the widest pieces that the address allows.
+template <int kUsed, class T, class X>
+FS_INLINE void stream_pieces(T* p, X x) {
+  constexpr int N = kLanes<X>;
+  if constexpr (sizeof(X) == 16) {
+    stream<N>(p, x);
+  } else {
+    if (kUsed == N && __builtin_expect(u64(p) % sizeof(X) == 0, 1)) return stream<N>(p, x);
+    stream_pieces<(kUsed < N / 2 ? kUsed : N / 2)>(p, half<0>(x));
+    if constexpr (kUsed > N / 2) stream_pieces<kUsed - N / 2>(p + N / 2, half<1>(x));
+  }
+}
+
+template <bool kStreams, int kUsed, class T, class X>
+FS_INLINE void stream_if(T* p, X x) {
+  if constexpr (kStreams && !kSame<T, bool>) {
+    if (__builtin_expect(u64(p) % 16 == 0, 1)) return stream_pieces<kUsed>(p, x);
+  }
+  kUsed == kLanes<X> ? store<kLanes<X>>(p, x) : store_first<kLanes<X>>(p, x, kUsed);
+}
+
+// Replaces each of `count` values by the combination of its run of `group`.
+template <class T, class F>
+FS_INLINE void combine_groups(T* line, i64 count, i64 group, F combine) {
+  for (T* run = line; run < line + count; run += group) {
+    T all = run[0];
+    for (i64 i = 1; i < group; ++i) all = combine(all, run[i]);
+    for (i64 i = 0; i < group; ++i) run[i] = all;
+  }
+}
+
 // A sum in blocks, so that its error grows with the number of blocks and not of terms.
 template <class X, bool kIsLong>
 class Sum {

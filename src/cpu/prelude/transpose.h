@@ -65,17 +65,17 @@ FS_INLINE void transpose_strip(const T* src, T* dst) {
   for (int i = 0; i < kSide; ++i) store<N>(dst + i * Rows, rows[i]);
 }
 
-// A dense Rows x Cols tile to a dense Cols x Rows one.
+// A dense Rows x Cols tile to a dense Cols x Rows one. Only the first `rows` and `cols` matter.
 template <int Rows, int Cols, class T>
-FS_INLINE void transpose(const T* src, T* dst) {
+FS_INLINE void transpose(const T* src, T* dst, int rows = Rows, int cols = Cols) {
   static_assert(Rows % 16 == 0 && Cols % 16 == 0);
   using Bits = Unsigned<sizeof(T)>;
   constexpr int kFits = kVectorBytes / sizeof(T), kDivides = Rows & -Rows;
   constexpr int N = kFits < kDivides ? kFits : kDivides;
 #pragma GCC unroll 1
-  for (int row = 0; row < Rows; row += N) {
+  for (int row = 0; row < rows; row += N) {
 #pragma GCC unroll 1
-    for (int col = 0; col < Cols; col += 16 / sizeof(T)) {
+    for (int col = 0; col < cols; col += 16 / sizeof(T)) {
       transpose_strip<N, Rows, Cols>((const Bits*)src + row * Cols + col,
                                      (Bits*)dst + col * Rows + row);
     }

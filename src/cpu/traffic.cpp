@@ -1,0 +1,79 @@
+#include "cpu/traffic.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+
+#include "kernel/analysis.h"
+
+namespace fusile::cpu {
+
+using kernel::Effect;
+using kernel::Id;
+using kernel::Instr;
+using sym::Expr;
+
+namespace {
+
+/// A very large cache is shared with many other cores, and an unknown one is reported as 0.
+int64_t cache_bytes() {
+  constexpr int64_t kLeast = 8 << 20, kMost = 32 << 20;
+  static const int64_t kBytes = std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), kLeast, kMost);
+  return kBytes;
+}
+
+}  // namespace
+
+bool outgrows_the_caches(const kernel::Kernel& kernel, sym::Oracle& oracle) {
+  kernel::Dependence dependence(kernel);
+  std::map<int, Expr> touched;  // elements, by buffer
+  for (const kernel::Stage& stage : kernel.stages) {
+    const auto access = [&](int slot, const Expr& offset) {
+      Expr elements = 1;
+      for (const auto* axes : {&kernel.outer, &stage.axes}) {
+        for (const kernel::Axis& axis : *axes) {
+          if (dependence.on(offset, axis.var)) elements = elements * axis.extent;
+        }
+      }
+      touched.try_emplace(slot, elements);
+    };
+    for (const Id id : needed(kernel.body, stage.effects)) {
+      const Instr& instr = kernel.body[id];
+      if (instr.kind == Instr::Kind::Load) access(instr.slot, instr.index);
+    }
+    for (const Effect& effect : stage.effects) {
+      if (effect.kind == Effect::Kind::Store) access(effect.slot, effect.offset);
+    }
+  }
+  Expr bytes = 0;
+  for (const auto& [slot, elements] : touched) {
+    bytes = bytes + elements * ir::bytes(kernel.buffers[slot].dtype);
+  }
+  return oracle.ask(sym::at_most(cache_bytes(), bytes));
+}
+
+std::set<int> write_only_buffers(const kernel::Kernel& kernel) {
+  std::set<int> slots;
+  for (const kernel::Stage& stage : kernel.stages) {
+    for (const Effect& effect : stage.effects) {
+      if (effect.kind == Effect::Kind::Store) slots.insert(effect.slot);
+    }
+  }
+  for (const Instr& instr : kernel.body) {
+    if (instr.kind == Instr::Kind::Load) slots.erase(instr.slot);
+  }
+  return slots;
+}
+
+std::set<int> buffers_read_along(const kernel::Kernel& kernel, std::span<const Effect> effects,
+                                 sym::Symbol var) {
+  std::set<int> slots;
+  for (const Id id : needed(kernel.body, effects)) {
+    const Instr& load = kernel.body[id];
+    if (load.kind == Instr::Kind::Load && load.index.uses(var)) slots.insert(load.slot);
+  }
+  return slots;
+}
+
+}  // namespace fusile::cpu
