@@ -233,7 +233,7 @@ std::string Emitter::apply(const Instr& instr, int width) {
 
 std::string Emitter::position(const Instr& instr, int width) const {
   const std::string_view type = type_name(instr.dtype);
-  const std::string first = format("{}({})", type, print(instr.index));
+  std::string first = format("{}({})", type, print(instr.index));
   if (width == 1) return first;
   const std::optional<Expr> step = f_.dependence.stride(instr.index, lanes_.var);
   if (!step) return each_lane(instr.dtype, LanePrinter(*this)(instr.index));

@@ -21,11 +21,16 @@ FS_INLINE Like<f32, X> float_of(X bits) {
 template <class X>
 FS_INLINE Like<u32, X> to_upper_halves(X x) {
 #if FS_AVX512
-  if constexpr (kLanes<X> == 16) {
-    V<u32, 16> result;
-    asm("vpermw %g1, %2, %0%{%3%}%{z%}"
-        : "=v"(result)
-        : "v"(x), "v"(iota<u32, 16>() << 16), "Yk"(0xaaaaaaaa));
+  constexpr int N = kLanes<X>;
+  if constexpr (N >= 8) {
+    V<u32, N> result;
+    // `width` names the whole register around x, of which only x's own lanes are picked.
+#define FS_SPREAD(width)                      \
+  asm("vpermw %" width "1, %2, %0%{%3%}%{z%}" \
+      : "=v"(result)                          \
+      : "v"(x), "v"(iota<u32, N>() << 16), "Yk"(0xaaaaaaaa))
+    if constexpr (N == 8) FS_SPREAD("t");
+    if constexpr (N == 16) FS_SPREAD("g");
     return result;
   }
 #endif
@@ -35,9 +40,10 @@ FS_INLINE Like<u32, X> to_upper_halves(X x) {
 template <class X>
 FS_INLINE Like<u16, X> upper_halves(X x) {
 #if FS_AVX512
-  if constexpr (kLanes<X> == 16) {
-    V<u16, 32> result;
-    asm("vpermw %1, %2, %0" : "=v"(result) : "v"(x), "v"(iota<u16, 32>() * 2 + 1));
+  constexpr int N = kLanes<X>;
+  if constexpr (N >= 8) {
+    V<u16, 2 * N> result;
+    asm("vpermw %1, %2, %0" : "=v"(result) : "v"(x), "v"(iota<u16, 2 * N>() * 2 + 1));
     return half<0>(result);
   }
 #endif
