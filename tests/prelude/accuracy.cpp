@@ -148,8 +148,8 @@ void measure_all() {
 }
 
 int main(int argc, char** argv) {
-  step = argc > 1 ? atoll(argv[1]) : 1;
-  samples = argc > 2 ? atoll(argv[2]) : 1000000;
+  step = argc > 1 ? strtoull(argv[1], nullptr, 10) : 1;
+  samples = argc > 2 ? strtoull(argv[2], nullptr, 10) : 1000000;
   measure_all<f32>();
   measure_all<f64>();
 }

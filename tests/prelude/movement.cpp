@@ -202,8 +202,9 @@ void check_transpose() {
   T *src = (T*)arena, *dst = (T*)(arena + kArenaBytes - kBytes);
   transpose<Rows, Cols>(src, dst);
   for (int r = 0; r < Rows; ++r) {
-    for (int c = 0; c < Cols; ++c)
-      CHECK(!memcmp(src + r * Cols + c, dst + c * Rows + r, sizeof(T)));
+    for (int c = 0; c < Cols; ++c) {
+      CHECK(!memcmp((u8*)(src + r * Cols + c), (u8*)(dst + c * Rows + r), sizeof(T)));
+    }
   }
 }
 
@@ -217,7 +218,8 @@ void check_transposes() {
 int main() {
   long page = sysconf(_SC_PAGESIZE);
   arena =
-      (u8*)mmap(0, kArenaBytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + page;
+      (u8*)mmap(nullptr, kArenaBytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) +
+      page;
   CHECK(mprotect(arena, kArenaBytes, PROT_READ | PROT_WRITE) == 0);
   for (int i = 0; i < kArenaBytes; ++i) arena[i] = rand() % 3 ? rand() : 0;
 

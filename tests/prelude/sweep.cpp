@@ -63,7 +63,8 @@ class Sweep {
     }
     double slope = (last - first) / (count - 1);
     double ulp = ulp_at<f32>(fmin(fabs(first), fabs(last)));
-    double bend = fabs(exact_(input(from + count / 2)) - (first + slope * (count / 2)));
+    int middle = count / 2;
+    double bend = fabs(exact_(input(from + middle)) - (first + slope * middle));
     if (!(bend <= kStraight * ulp) || signbit(first) != signbit(last)) return false;
     return every(got, count, [&](auto y, auto i) {
       auto near = fs::le(fs::abs(y - (first + slope * i)), Doubles{} + worst_ * ulp);
