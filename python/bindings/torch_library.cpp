@@ -24,6 +24,9 @@ const Torch* instance = nullptr;
 
 nb::object intern(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
 
+/// Python's `str`. Given an attribute directly, `nb::str` would take it for a string already.
+std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
+
 }  // namespace
 
 const Torch& Torch::get() {
@@ -59,7 +62,7 @@ Torch::Torch(nb::object module)
              : nullptr;
   if (api_ == nullptr || api_->major_version != 1) {
     throw Error("PyTorch {} lacks version 1 of DLPack's exchange API. Install torch 2.11 or later.",
-                nb::str(module_.attr("__version__")).c_str());
+                text_of(module_.attr("__version__")));
   }
   // Inductor's own entry points, which skip argument parsing and the dispatcher.
   const nb::object guards = module_.attr("_C").attr("_dynamo").attr("guards");
@@ -101,11 +104,11 @@ Array Torch::read(nb::handle object, Role role) const {
 Tensor Torch::memory_of(nb::handle tensor, Role role) const {
   nb::dlpack::dltensor view;
   if (api_->view_tensor(tensor.ptr(), &view) == 0) return python::from_dlpack(view, role);
-  const std::string reason = nb::str(nb::python_error().value()).c_str();
+  const std::string reason = text_of(nb::python_error().value());
   throw Error(
       "{} (a {} tensor on device {}) cannot be read as strided memory: {}. Pass a dense "
       "tensor on the CPU or a CUDA device.",
-      role, nb::str(tensor.attr("layout")).c_str(), nb::str(tensor.attr("device")).c_str(),
+      role, text_of(tensor.attr("layout")), text_of(tensor.attr("device")),
       reason.substr(0, reason.find('\n')));
 }
 

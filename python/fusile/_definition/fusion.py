@@ -82,7 +82,8 @@ class Fusion:
     def _flatten(self, inputs: Sequence[Any]) -> list[Any]:
         """A vector may come as one list, or as so many numbers."""
         if not isinstance(inputs, list | tuple):
-            raise TypeError(f"The inputs must be a list or a tuple, not {type(inputs).__name__}.")
+            kind = type(inputs).__name__
+            raise Error(f"the inputs must be a list or a tuple, but are a {kind}. Put them in one.")
         declared = self._recording.inputs
         if len(inputs) == len(declared):
             for position, (given, value) in enumerate(zip(inputs, declared, strict=True)):
@@ -97,9 +98,10 @@ class Fusion:
             v for given in inputs for v in (given if isinstance(given, list | tuple) else [given])
         ]
         if len(flat) != (wanted := len(self._recording.arguments)):
+            counting = "" if wanted == len(declared) else ", counting each entry of a vector"
             raise Error(
-                f"the definition takes {wanted} inputs, counting each entry of a vector, but got "
-                f"{len(flat)}. Pass one for each that it declares, in the same order."
+                f"the definition takes {wanted} inputs{counting}, but got {len(flat)}. "
+                "Pass one for each that it declares, in the same order."
             )
         return flat
 

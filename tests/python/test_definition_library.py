@@ -1,0 +1,143 @@
+"""Random numbers, and the ops that are library calls inside a plan."""
+
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import fusile
+from fusile import DataType, Error, FusionDefinition
+
+
+def test_random_numbers_have_their_distributions_and_follow_the_seed(target):
+    x = torch.empty(40, 250, device=target.device)
+    with FusionDefinition() as fd:
+        like = fd.from_pytorch(x)
+        fd.add_output(fd.ops.uniform(2, 6, like.shape()))
+        fd.add_output(fd.ops.normal(1, 3, like.shape(), dtype=DataType.Double))
+        fd.add_output(fd.ops.rand_like(like))
+        fd.add_output(fd.ops.randn_like(like))
+        fd.add_output(fd.ops.uniform(0, 1, like.shape(), dtype=DataType.BFloat16))
+        fd.add_output(fd.ops.rand_like(like, rng_seed=7, rng_offset=fd.define_scalar(DataType.Int)))
+
+    torch.manual_seed(0)
+    first, second = fd.execute([x, 0]), fd.execute([x, 0])
+    torch.manual_seed(0)
+    again = fd.validate([x, 1])
+    assert [a.equal(b) for a, b in zip(first, second, strict=True)] == [False] * 5 + [True]
+    assert [a.equal(b) for a, b in zip(first, again, strict=True)] == [True] * 5 + [False]
+
+    unit = (0.5, 12**-0.5)
+    moments = [(4, 4 * unit[1]), (1, 3), unit, (0, 1), unit, unit]
+    for values, (mean, deviation) in zip(first, moments, strict=True):
+        standard = (values.double() - mean) / deviation  # 10,000 of them, so 0.05 is five sigma
+        assert abs(standard.mean()) < 0.05
+        assert abs(standard.std() - 1) < 0.05
+    assert 2 <= first[0].min() < first[0].max() < 6
+    assert first[4].max() < 1
+    correlations = torch.stack([values.double().flatten() for values in first]).corrcoef()
+    assert correlations.fill_diagonal_(0).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_grouped_products(target, dtype):
+    a, b = (torch.randint(-2, 3, (9, 9), device=target.device).to(dtype) for _ in range(2))
+    stack = torch.randint(-2, 3, (3, 9, 9), device=target.device).to(dtype)
+    ends = torch.tensor([2, 2, 9], dtype=torch.int32, device=target.device)
+    with FusionDefinition() as fd:
+        x, y, many, offsets = map(fd.from_pytorch, (a, b, stack, ends))
+        for pair in [(x, many), (many, y), (x, y)]:
+            fd.add_output(fd.ops.grouped_mm(*pair, offsets))
+    groups = list(enumerate([slice(0, 2), slice(2, 2), slice(2, 9)]))
+    expected = [
+        torch.cat([a[group] @ stack[i] for i, group in groups]),
+        torch.cat([stack[i] @ b[:, group] for i, group in groups], 1),
+        torch.stack([a[:, group] @ b[group] for _, group in groups]),
+    ]
+    fallbacks = fusile.stats()["fallbacks"]
+    assert_close(fd.execute([a, b, stack, ends]), expected)
+    assert fusile.stats()["fallbacks"] == fallbacks + 3
+    with pytest.raises(Error, match=r"offsets \[9, 2, 2\] must rise"):
+        fd.execute([a, b, stack, ends.flip(0)])
+
+
+def attention_inputs(device):
+    shapes = [(2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 4), (2, 3, 5, 4)]
+    return [torch.randn(shape, device=device) for shape in shapes]
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_forward_and_backward(target, is_causal):
+    inputs = attention_inputs(target.device)
+    with FusionDefinition() as fd:
+        q, k, v, grad = map(fd.from_pytorch, inputs)
+        causal = fd.define_scalar(DataType.Bool)
+        output, logsumexp, *philox = fd.ops.sdpfa_fwd(q, k, v, None, causal, 0.3)
+        grads = fd.ops.sdpfa_bwd(grad, q, k, v, output, logsumexp, None, causal, *philox, 0.3)
+        for result in (output, logsumexp, *grads):
+            fd.add_output(result)
+
+    q, k, v = leaves = [tensor.clone().requires_grad_() for tensor in inputs[:3]]
+    scores = q @ k.mT * 0.3
+    if is_causal:
+        scores = scores + scores.new_full((5, 7), -math.inf).triu(1)
+    output = scores.softmax(-1) @ v
+    expected = [output, scores.logsumexp(-1), *torch.autograd.grad(output, leaves, inputs[3])]
+    assert_close(fd.execute([*inputs, is_causal]), expected)
+
+
+def test_attention_with_a_bias_and_a_mask(target):
+    q, k, v, _ = attention_inputs(target.device)
+    bias = torch.randn(2, 1, 5, 7, device=target.device)
+    mask = torch.arange(35, device=target.device).view(5, 7) % 3 > 0
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.sdpfa_fwd(*map(fd.from_pytorch, (q, k, v, bias, mask)))[0])
+    expected = F.scaled_dot_product_attention(q, k, v, bias.masked_fill(~mask, -math.inf))
+    assert_close(fd.execute([q, k, v, bias, mask]), [expected])
+
+
+def test_attention_drops_the_same_weights_in_both_directions(target):
+    inputs = attention_inputs(target.device)
+    with FusionDefinition() as fd:
+        q, k, v, grad = map(fd.from_pytorch, inputs)
+        output, logsumexp, *philox = fd.ops.sdpfa_fwd(q, k, v, dropout_p=0.5)
+        fd.add_output(output)
+        fd.add_output(fd.ops.sdpfa_bwd(grad, q, k, v, output, logsumexp, 0.5, None, *philox)[2])
+    output, of_value = fd.execute(inputs)
+    # The output is linear in the values, so these are one number if the weights are the same.
+    assert_close((output * inputs[3]).sum(), (of_value * inputs[2]).sum(), atol=1e-4, rtol=0)
+    assert not output.equal(fd.execute(inputs)[0])
+
+
+def test_attention_takes_numpy_arrays():
+    q, k, v, _ = attention_inputs("cpu")
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.sdpfa_fwd(*map(fd.from_pytorch, (q, k, v)))[0])
+    (output,) = fd.execute([q.numpy(), k.numpy(), v.numpy()])
+    np.testing.assert_allclose(output, F.scaled_dot_product_attention(q, k, v), atol=1e-6)
+
+
+WITHOUT_PYTORCH = """
+import sys
+sys.modules["torch"] = None
+import numpy as np
+from fusile import FusionDefinition
+
+x = np.array([[2, 7, 1], [5, 5, 6]], np.float32)
+with FusionDefinition() as fd:
+    fd.add_output(fd.ops.topk(fd.from_pytorch(x), 2)[1])
+assert fd.execute([x])[0].tolist() == [[1, 0], [2, 0]]
+with FusionDefinition() as fd:
+    fd.add_output(fd.ops.sdpfa_fwd(*[fd.from_pytorch(x)] * 3)[0])
+fd.execute([x])
+"""
+
+
+def test_without_pytorch_sorting_works_and_attention_says_what_it_needs():
+    result = subprocess.run([sys.executable, "-c", WITHOUT_PYTORCH], capture_output=True, text=True)
+    assert "fusile.Error: sdpfa_fwd(T0, T0, T0) needs PyTorch, which is not" in result.stderr
