@@ -10,6 +10,24 @@ namespace {
 using ir::Value;
 using sym::Expr;
 
+/// Of several lower bounds on one quantity, keeps the highest, in the place of the first.
+std::vector<sym::Cond> without_weaker(const std::vector<sym::Cond>& guards) {
+  std::vector<sym::Cond> kept;
+  std::map<uint64_t, size_t> bounds;  // by the quantity's hash
+  for (const sym::Cond& guard : guards) {
+    if (guard.relation == sym::Cond::Relation::NonNegative) {
+      const Expr quantity = guard.expr - guard.expr.constant_part();
+      const auto [found, is_new] = bounds.try_emplace(quantity.hash(), kept.size());
+      if (!is_new && (kept[found->second].expr - guard.expr).constant() > 0) {
+        kept[found->second] = guard;
+        continue;
+      }
+    }
+    kept.push_back(guard);
+  }
+  return kept;
+}
+
 /// Writes the plan, over the call's own symbols.
 class Planner {
  public:
@@ -54,7 +72,7 @@ class Planner {
   runtime::Plan finish(std::vector<int> pinned) && {
     for (const ir::Output& output : graph_.outputs) plan_.outputs.push_back(buffer(output.value));
     plan_.size_outputs = expand(graph_.size_outputs);
-    plan_.guards = oracle_.guards();
+    plan_.guards = without_weaker(oracle_.guards());
     plan_.pinned = std::move(pinned);
     return std::move(plan_);
   }
@@ -95,6 +113,7 @@ runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
   sym::Oracle oracle(std::move(hints));
 
   ir::SizeSolver sizes(graph, oracle);
+  sizes.tie_like_outputs();
   std::vector<int> pinned = sizes.pin_short_extents(limits.pinned_extent, changing);
   const ir::Graph specialised = ir::specialise(graph, sizes, oracle);
   const fusion::Fused fused = fusion::fuse(specialised, limits, oracle);

@@ -349,11 +349,7 @@ void Emitter::reduce(const Effect& effect) {
     const std::string nothing = to_source(ir::identity(*effect.combiner, dtype));
     term = format("where({}, {}, {})", *active, term, splat(dtype, lanes_.width, nothing));
   }
-  if (effect.combiner == Op::Add && ir::is_float(dtype)) {
-    f_.out.line("part{}.add({});", effect.slot, term);
-  } else {
-    f_.out.line("part{} = {}(part{}, {});", effect.slot, *effect.combiner, effect.slot, term);
-  }
+  f_.out.line("part{}.take({});", effect.slot, term);
 }
 
 std::string Emitter::each_lane(DType dtype, const std::string& expression) const {

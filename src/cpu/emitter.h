@@ -19,7 +19,7 @@ struct Lanes {
 /// that needs it, as a vector if it changes from lane to lane and as a scalar if not.
 ///
 /// Row result 3 is read from `row3`. Reduce effects and Running instructions accumulate in
-/// `part3` and `running`, and float sums in `part3.add`. The schedule declares all of these.
+/// `part3` and `running`. The schedule declares all of these.
 class Emitter {
  public:
   /// The outermost block.

@@ -13,7 +13,7 @@ using kernel::Stage;
 /// A value that costs more than this is stored in scratch for later stages, not computed again.
 constexpr int kWorthKeeping = 8;
 /// Each lane of a sum takes this many terms before it needs blocks.
-constexpr int64_t kShortSum = 128;
+constexpr int64_t kShortSum = 256;
 
 bool same_axes(const Stage& a, const Stage& b) {
   return std::ranges::equal(a.axes, b.axes, {}, &Axis::var, &Axis::var);
@@ -104,8 +104,7 @@ class RowStage {
       });
     }
     for (const auto& [slot, effect] : reductions_) {
-      f_.out.line("row{} = reduce_{}(part{}{});", slot, *effect->combiner, slot,
-                  is_sum(*effect) ? ".lanes()" : "");
+      f_.out.line("row{} = reduce_{}(part{}.lanes());", slot, *effect->combiner, slot);
     }
     f_.out.close();
   }
@@ -121,13 +120,10 @@ class RowStage {
     const bool is_short =
         f_.facts.proves(sym::at_most(kernel::count(stage_.axes), kShortSum * width_));
     for (const auto& [slot, effect] : reductions_) {
-      if (is_sum(*effect)) {
-        f_.out.line("Sum<V<{}, {}>, {}> part{};", type(*effect), width_,
-                    is_short ? "false" : "true", slot);
-      } else {
-        f_.out.line("auto part{} = splat<{}, {}>({});", slot, type(*effect), width_,
-                    to_source(ir::identity(*effect->combiner, dtype(*effect))));
-      }
+      const ir::Op op = *effect->combiner;
+      f_.out.line("Accumulator<V<{}, {}>, {}, {}> part{}(splat<{}, {}>({}));", type(*effect),
+                  width_, op, is_sum(*effect) && !is_short ? "true" : "false", slot, type(*effect),
+                  width_, to_source(ir::identity(op, dtype(*effect))));
     }
     for (const Id id : needed(f_.kernel.body, stage_.effects)) {
       const Instr& scan = f_.kernel.body[id];

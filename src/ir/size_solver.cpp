@@ -148,7 +148,9 @@ std::vector<Expr> SizeSolver::strides(const Argument& argument) {
   for (size_t i = order.size(); i-- > 0;) {
     const Expr& extent = shape[order[i]];
     Expr& stride = strides[order[i]];
-    if (oracle_.ask(sym::equal((stride - dense) * (extent - 1), 0))) {
+    // Along an axis of one element, any stride will do.
+    const Expr steps = oracle_.facts().proves(sym::less(1, extent)) ? 1 : extent - 1;
+    if (oracle_.ask(sym::equal((stride - dense) * steps, 0))) {
       stride = dense;
     } else if (oracle_.ask(sym::equal(stride, 0))) {
       stride = 0;
@@ -159,6 +161,22 @@ std::vector<Expr> SizeSolver::strides(const Argument& argument) {
     dense = stride * extent;
   }
   return strides;
+}
+
+void SizeSolver::tie_like_outputs() {
+  std::map<std::vector<int64_t>, Value> first_of_shape;
+  for (const Output& output : graph_.outputs) {
+    const Shape shape = (*this)(graph_[output.value].shape);
+    std::vector<int64_t> now;
+    for (const Expr& extent : shape) now.push_back(oracle_.hint(extent));
+    const Shape model =
+        (*this)(graph_[first_of_shape.try_emplace(now, output.value).first->second].shape);
+    const auto can_tie = [](const Expr& a, const Expr& b) {
+      return a == b || (a.symbol() && b.symbol());
+    };
+    if (!std::ranges::equal(shape, model, can_tie)) continue;
+    for (size_t dim = 0; dim < shape.size(); ++dim) require({sym::equal(shape[dim], model[dim])});
+  }
 }
 
 std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int>& changing) {

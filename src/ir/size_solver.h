@@ -14,6 +14,10 @@ class SizeSolver {
   /// Raises an Error if the call breaks a requirement.
   SizeSolver(const Graph& graph, sym::Oracle& oracle);
 
+  /// Gives one shape to outputs whose extents are unrelated, and yet all equal in this call, so
+  /// that they can share a kernel.
+  void tie_like_outputs();
+
   /// Makes constants of short innermost extents, such as a head size, other than those that are
   /// `changing`. Returns the call's symbols that it has tied.
   std::vector<int> pin_short_extents(int64_t limit, const std::set<int>& changing);

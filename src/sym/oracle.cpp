@@ -51,9 +51,13 @@ Expr Oracle::resolve(const Expr& e) {
 }
 
 Symbol Oracle::define(const Expr& e) {
+  const Expr value = expand(e);
+  const auto known = defined_.find(value.hash());
+  if (known != defined_.end() && definitions_[known->second] == value) return known->second;
   const Symbol symbol{Symbol::Kind::Size, static_cast<int>(hints_.size())};
   hints_.push_back(hint(e));
-  definitions_[symbol] = expand(e);
+  definitions_[symbol] = value;
+  defined_[value.hash()] = symbol;
   return symbol;
 }
 

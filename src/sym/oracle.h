@@ -20,7 +20,7 @@ class Oracle {
 
   /// Simplifies, and settles by questions each min and max of sizes.
   Expr resolve(const Expr& e);
-  /// A new symbol that stands for `e`.
+  /// The symbol that stands for `e`.
   Symbol define(const Expr& e);
   /// `e` over the call's own symbols, with those from `define` written out.
   Expr expand(const Expr& e) const;
@@ -34,6 +34,7 @@ class Oracle {
  private:
   std::vector<int64_t> hints_;
   std::map<Symbol, Expr> definitions_;
+  std::map<uint64_t, Symbol> defined_;  // by the hash of the definition
   Facts facts_;
   std::vector<Cond> guards_;
 };

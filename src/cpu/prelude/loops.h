@@ -1,4 +1,4 @@
-// What generated loops need beside operations on lanes: index arithmetic, checks and sums.
+// What generated loops need beside operations on lanes: index arithmetic, checks, streams and sums.
 #pragma once
 
 #include "arithmetic.h"
@@ -70,22 +70,31 @@ FS_INLINE void combine_groups(T* line, i64 count, i64 group, F combine) {
   }
 }
 
-// A sum in blocks, so that its error grows with the number of blocks and not of terms.
-template <class X, bool kIsLong>
-class Sum {
+// Combines a row's vectors. Terms go to two chains in turn, so that none waits for the one before.
+// With kInBlocks, the error of a sum grows with the number of blocks and not of terms.
+template <class X, X (*kCombine)(X, X), bool kInBlocks>
+class Accumulator {
  public:
-  FS_INLINE void add(X term) {
-    block_ += term;
-    if (!kIsLong || __builtin_expect(--left_ != 0, 1)) return;
-    total_ += block_;
-    block_ = X{};
+  FS_INLINE explicit Accumulator(X nothing) : next_(nothing), last_(nothing), blocks_(nothing) {}
+
+  FS_INLINE void take(X term) {
+    const X sum = kCombine(next_, term);
+    next_ = last_;
+    last_ = sum;
+    if (!kInBlocks || __builtin_expect(--left_ != 0, 1)) return;
+    blocks_ = lanes();
+    next_ = last_ = X{};
     left_ = kBlock;
   }
-  FS_INLINE X lanes() const { return kIsLong ? total_ + block_ : block_; }
+
+  FS_INLINE X lanes() const {
+    const X chains = kCombine(next_, last_);
+    return kInBlocks ? kCombine(blocks_, chains) : chains;
+  }
 
  private:
-  static constexpr int kBlock = 128;
-  X block_{}, total_{};
+  static constexpr int kBlock = 256;
+  X next_, last_, blocks_;
   int left_ = kBlock;
 };
 
