@@ -11,8 +11,10 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(FUSILE_WARNINGS -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
-# g++ 12 sees overlapping copies wherever a literal is joined to a string.
-list(APPEND FUSILE_WARNINGS $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# g++ 12 sees impossible copies wherever a literal is joined to a string.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND FUSILE_WARNINGS -Wno-restrict -Wno-stringop-overflow)
+endif()
 include(cmake/embed.cmake)
 
 if(FUSILE_SANITIZE)

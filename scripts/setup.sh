@@ -35,7 +35,7 @@ python_packages() {
     .venv/bin/pip install --quiet uv
   fi
   export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH
-  uv pip install --requirements pyproject.toml "${@/#/--group=}"
+  uv pip install --compile-bytecode --requirements pyproject.toml "${@/#/--group=}"
 }
 
 # install_fusile FOLDER [CMAKE_OPTION=VALUE...]: builds in FOLDER and installs the wheel in .venv.

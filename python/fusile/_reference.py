@@ -12,6 +12,7 @@ import numpy as np
 
 from fusile import _core
 from fusile._core import DType
+from fusile._numpy import numpy_type
 
 _TYPES = {dtype.spelling: dtype for dtype in DType}
 
@@ -50,7 +51,7 @@ def _array(bits: "_core.Bits", torch_device: Any) -> Any:
     """A copy, for a library: PyTorch's on that device, or NumPy's if it is None."""
     dtype, words = bits[0], bits[1].copy(order="K")
     if torch_device is None:
-        return words.view(dtype.spelling)
+        return words.view(numpy_type(dtype.spelling))
     import torch
 
     tensor = torch.from_numpy(words.view(f"i{dtype.bytes}"))
@@ -113,7 +114,7 @@ def values(expected: _core.Expected) -> Any:
     """The evaluator's own answer, as a NumPy array."""
     words = np.empty(expected.shape, f"u{expected.dtype.bytes}")
     expected.write((expected.dtype, words))
-    return words.view(expected.dtype.spelling)
+    return words.view(numpy_type(expected.dtype.spelling))
 
 
 def validate(

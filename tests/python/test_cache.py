@@ -39,6 +39,10 @@ def test_a_new_process_compiles_nothing(cache):
     assert [run(COUNTED), run(COUNTED)] == ["1", "0"]
 
 
+def test_start_up_imports_neither_of_the_slow_libraries():
+    assert run("check_scaling(); print({'torch', 'ml_dtypes'} & set(sys.modules))") == "set()"
+
+
 def test_it_is_private(cache):
     compiles()
     (entry,) = cache.iterdir()

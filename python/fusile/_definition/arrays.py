@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the names of bfloat16 and float8)
 import numpy as np
 from numpy.typing import NDArray
 
 from fusile._core import Error
+from fusile._numpy import numpy_type
 
 _DLPACK_CPU = 1
 
@@ -73,7 +73,7 @@ def to_numpy(array: Any) -> NDArray[Any]:
         return np.asarray(array)
     bits = getattr(loaded_torch(), f"int{8 * array.element_size()}")
     host: NDArray[Any] = array.detach().cpu().resolve_neg().view(bits).numpy()
-    return host.view(str(array.dtype).removeprefix("torch."))
+    return host.view(numpy_type(str(array.dtype).removeprefix("torch.")))
 
 
 def to_torch(array: Any) -> Any:
