@@ -5,6 +5,8 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import torch
+
 from benchmarks.definitions import PROGRAMS, Program
 from benchmarks.report import Row, progress
 from benchmarks.tensors import check, to_torch
@@ -38,18 +40,23 @@ def cases() -> Iterator[Case]:
 
 
 def measure(case: Case, options: Namespace) -> Row:
-    def tensors(program: Program) -> list[object]:
+    def tensors(program: Program) -> list[torch.Tensor]:
         return [to_torch(array, options.device) for array in program.arrays()]
 
     FusionCache.reset()  # or this case would inherit the last one's plans
-    program = case.make(options.n) if options.n else case.make()
+    make = functools.partial(case.make, options.n) if options.n else case.make
+    program = make()
     dynamic, fixed = program.define(), program.define(fixed=True)
     for head in case.earlier_heads:
         dynamic.execute(tensors(case.make(64, head=head)))
 
     inputs = tensors(program)
-    if case.earlier_heads and not dynamic.fec.is_compiled(inputs):
-        raise SystemExit(f"{case.name} still compiles for each head size, so none is symbolic.")
+    if case.earlier_heads:
+        dynamic.execute(inputs)
+        wider = make(head=program.inputs[0].shape[-1] * 3 // 2).inputs
+        others = [x.new_empty(other.shape) for x, other in zip(inputs, wider, strict=True)]
+        if not dynamic.fec.is_compiled(others):
+            raise SystemExit(f"{case.name} still compiles for each head size, so none is symbolic.")
     field = {
         "fixed": Contender(fixed.execute, [inputs]),
         "dynamic": Contender(dynamic.execute, [inputs]),

@@ -30,6 +30,13 @@ bool is_result_in(const kernel::Builder& values, Id id, DType narrow) {
          std::ranges::all_of(instr.args, [&](Id arg) { return values.is_exact_in(arg, narrow); });
 }
 
+/// The number that `text` is, or 0 if it is anything else.
+int constant_in(const std::string& text) {
+  int number = 0;
+  const char* end = text.data() + text.size();
+  return std::from_chars(text.data(), end, number).ptr == end ? number : 0;
+}
+
 std::string splat(DType dtype, int width, const std::string& scalar) {
   return width == 1 ? scalar : format("splat<{}, {}>({})", type_name(dtype), width, scalar);
 }
@@ -330,7 +337,7 @@ bool Emitter::stream(int slot, const std::string& address, const std::string& va
   constexpr int kUnit = 16, kLongRun = 1024;  // bytes
   if (!f_.streamed.contains(slot)) return false;
   const int size = ir::bytes(f_.kernel.buffers[slot].dtype);
-  const int used = lanes_.count.empty() ? lanes_.width : std::atoi(lanes_.count.c_str());
+  const int used = lanes_.count.empty() ? lanes_.width : constant_in(lanes_.count);
   if (used > 0 && used * size % kUnit == 0) {
     f_.out.line("stream_if<kStreams{}, {}>({}, {});", slot, used, address, value);
     return true;

@@ -33,12 +33,18 @@ class InnerLoop {
     const std::vector<Id> ids = needed(f_.kernel.body, effects);
     const Expr length = sym::simplify(end - begin, block.facts());
     int width = width_ > 0 ? width_ : natural_width(f_, effects, var_);
-    const bool is_one_step = length.is_constant() && length.constant_part() <= width;
-    if (is_one_step && width_ == 0) width = std::bit_ceil<uint32_t>(length.constant_part());
+    if (width_ == 0 && length.is_constant() && length.constant_part() <= width) {
+      width = static_cast<int>(std::bit_ceil<uint32_t>(length.constant_part()));
+    }
 
-    const std::optional<Seam> seam =
-        budget_ < std::ssize(ids) ? std::nullopt
-                                  : find_seam(ids, begin + end, !is_one_step || !masks_are_cheap());
+    std::optional<Seam> seam =
+        budget_ < std::ssize(ids) ? std::nullopt : find_seam(ids, begin + end);
+    // Seams within one vector are left to masks. Only a seam that stays put is worth a question.
+    if (seam && seam->at && masks_are_cheap() && !length.varies() &&
+        (length.is_constant() || !seam->at->varies()) &&
+        f_.oracle.ask(sym::at_most(length, width))) {
+      seam.reset();
+    }
     if (!seam) return write_steps(block, begin, end, effects, width);
     budget_ -= static_cast<int>(ids.size());
     for (const bool is_after : {false, true}) {
@@ -57,9 +63,8 @@ class InnerLoop {
   }
 
  private:
-  /// The outermost seam, or of those at known positions the most central.
-  std::optional<Seam> find_seam(const std::vector<Id>& ids, const Expr& twice_middle,
-                                bool may_cut) {
+  /// Those that decide the whole loop come first, then those that move, then the most central.
+  std::optional<Seam> find_seam(const std::vector<Id>& ids, const Expr& twice_middle) {
     std::vector<Seam> seams;
     for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
       const Instr& instr = f_.kernel.body[*id];
@@ -71,14 +76,16 @@ class InnerLoop {
         }
         const std::optional<Expr> step = sym::stride_of(cond.expr, var_);
         if (step == Expr(0) && instr.kind == Instr::Kind::Load) seams.push_back({cond});
-        if (!may_cut || (step != Expr(1) && step != Expr(-1))) continue;
+        if (step != Expr(1) && step != Expr(-1)) continue;
         const sym::Cond after = step == Expr(1) ? cond : !cond;
         seams.push_back({after, Expr(var_) - after.expr});
       }
     }
     if (seams.empty()) return std::nullopt;
     return std::ranges::min(seams, {}, [&](const Seam& seam) {
-      return seam.at ? std::abs((2 * *seam.at - twice_middle).constant().value_or(0)) : -1;
+      if (!seam.at) return int64_t{-1};
+      const Expr distance = 2 * *seam.at - twice_middle;
+      return distance.varies() ? 0 : std::abs(f_.oracle.hint(distance));
     });
   }
 
@@ -107,11 +114,17 @@ class InnerLoop {
     };
     const std::string i = Function::name(var_), stop = block.print(end);
     const Expr length = sym::simplify(end - begin, block.facts());
-    const Expr rest = sym::simplify(length % width, block.facts());
+    Expr rest = sym::simplify(length % width, block.facts());
+    // A tail would keep short rows from being streamed.
+    if (!f_.streamed.empty() && !rest.varies() && f_.oracle.ask(sym::equal(rest, 0))) rest = 0;
     const bool has_whole_steps = !block.facts().proves(sym::less(length, width));
     const std::string left = format("{} - {}", stop, i);
 
     f_.out.line("i64 {} = {};", i, block.print(begin));
+    if (rest != 0 && block.facts().proves(sym::at_most(length, width))) {
+      f_.out.open("");
+      return step(block.print(length));
+    }
     if (rest != 0 && has_whole_steps && masks_are_cheap() && !f_.is_large &&
         cost_along(f_, effects, var_) > kCostlyBody) {
       f_.out.open("for (; {} < {}; {} += {})", i, stop, i, width);
