@@ -19,6 +19,10 @@ OTHERS = ("split_qkv", "softmax", "cast_transpose")
 OTHER_HEADS = (40, 48, 56, 64, 72, 80, 96, 112, 128, 160)
 
 
+# Sizes that fill vectors in the same way as those measured, and so must share their kernels.
+NEARBY_HEADS = {32: 24, 256: 384}
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -53,8 +57,8 @@ def measure(case: Case, options: Namespace) -> Row:
     inputs = tensors(program)
     if case.earlier_heads:
         dynamic.execute(inputs)
-        wider = make(head=program.inputs[0].shape[-1] * 3 // 2).inputs
-        others = [x.new_empty(other.shape) for x, other in zip(inputs, wider, strict=True)]
+        nearby = make(head=NEARBY_HEADS[program.inputs[0].shape[-1]]).inputs
+        others = [x.new_empty(other.shape) for x, other in zip(inputs, nearby, strict=True)]
         if not dynamic.fec.is_compiled(others):
             raise SystemExit(f"{case.name} still compiles for each head size, so none is symbolic.")
     field = {

@@ -1,7 +1,6 @@
 #include "cpu/inner_loop.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "sym/simplify.h"
 
@@ -32,18 +31,19 @@ class InnerLoop {
   void write(const Emitter& block, const Expr& begin, const Expr& end, const Effects& effects) {
     const std::vector<Id> ids = needed(f_.kernel.body, effects);
     const Expr length = sym::simplify(end - begin, block.facts());
-    int width = width_ > 0 ? width_ : natural_width(f_, effects, var_);
-    if (width_ == 0 && length.is_constant() && length.constant_part() <= width) {
-      width = static_cast<int>(std::bit_ceil<uint32_t>(length.constant_part()));
-    }
-
     std::optional<Seam> seam =
         budget_ < std::ssize(ids) ? std::nullopt : find_seam(ids, begin + end);
-    // Seams within one vector are left to masks. Only a seam that stays put is worth a question.
-    if (seam && seam->at && masks_are_cheap() && !length.varies() &&
-        (length.is_constant() || !seam->at->varies()) &&
-        f_.oracle.ask(sym::at_most(length, width))) {
-      seam.reset();
+    int width = width_ > 0 ? width_ : natural_width(f_, effects, var_);
+    // Rows that have seams are often short, which is worth a question or two.
+    const bool is_piece = budget_ < kCutBudget || (seam && seam->at && !seam->at->varies());
+    const auto fits = [&](int lanes) {
+      return (length.is_constant() || (is_piece && !length.varies())) &&
+             f_.oracle.ask(sym::at_most(length, lanes));
+    };
+    if (fits(width)) {
+      const int narrowest = width_ > 0 ? width : length.is_constant() ? 1 : std::max(width / 2, 1);
+      while (width > narrowest && fits(width / 2)) width /= 2;
+      if (seam && seam->at && masks_are_cheap()) seam.reset();
     }
     if (!seam) return write_steps(block, begin, end, effects, width);
     budget_ -= static_cast<int>(ids.size());
