@@ -189,6 +189,12 @@ class Lowering {
     };
   }
 
+  /// Equal constants are shared, so the origin of one says nothing about the kernel that uses it.
+  bool is_constant(const ir::Node& node) const {
+    const ir::Node& source = node.kind == ir::Kind::View ? graph_[node.operands[0]] : node;
+    return source.kind == ir::Kind::Constant;
+  }
+
   void describe(Lowered& lowered) const {
     std::set<ir::Value> nodes = inliner_.visited();
     std::erase_if(nodes, [&](ir::Value v) { return fusion::is_stored(graph_[v]); });
@@ -197,7 +203,7 @@ class Lowering {
     std::vector<std::string> words;
     for (const ir::Value v : nodes) {
       const ir::Node& node = graph_[v];
-      if (node.origin >= 0) origins.insert(node.origin);
+      if (node.origin >= 0 && !is_constant(node)) origins.insert(node.origin);
       const std::string word = name_of(node);
       if (!word.empty() && std::ranges::count(words, word) == 0) words.push_back(word);
     }

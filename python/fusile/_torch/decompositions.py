@@ -50,6 +50,7 @@ _FOREACH: dict[str, Decomposition] = {
     "norm": torch.linalg.vector_norm,
     "zero": torch.zeros_like,
 }
+_MEAN = 1  # as the `reduction` of a loss
 _PACKED_SCALARS = {aten._foreach_addcdiv.Tensor, aten._foreach_addcmul.Tensor}
 
 
@@ -59,6 +60,7 @@ def decompositions() -> dict[Any, Decomposition]:
         **_core_aten_decompositions_post_autograd(),
         **get_decompositions([getattr(aten, name) for name in _BEYOND_CORE]),
     }
+    table[aten.nll_loss_backward.default] = _nll_loss_backward
     for name, function in _FOREACH.items():
         packet = getattr(aten, f"_foreach_{name}")
         for overload in {getattr(packet, o) for o in packet.overloads()} - _PACKED_SCALARS:
@@ -76,6 +78,26 @@ def _if_fusible(decomposition: Decomposition, /, *args: Any, **kwargs: Any) -> A
     """Leaves an op on complex or sparse tensors whole, since PyTorch will run it anyway."""
     tensors = [leaf for leaf in arg_tree_leaves(*args, **kwargs) if isinstance(leaf, torch.Tensor)]
     return decomposition(*args, **kwargs) if all(map(can_cross, tensors)) else NotImplemented
+
+
+def _nll_loss_backward(
+    grad: torch.Tensor,
+    x: torch.Tensor,
+    target: torch.Tensor,
+    weight: torch.Tensor | None,
+    reduction: int,
+    ignored: int,
+    total_weight: torch.Tensor,
+) -> torch.Tensor:
+    """A comparison for each class fuses with its users, where a scatter into zeros would not."""
+    target = target.long()
+    counted = target != ignored
+    value = -grad / total_weight if reduction == _MEAN else -grad
+    if weight is not None:
+        value = value * weight.gather(0, target.where(counted, 0).flatten()).view(target.shape)
+    classes = torch.arange(x.shape[-1], dtype=torch.int32, device=x.device)
+    chosen = target.where(counted, -1).int().unsqueeze(-1)
+    return value.expand(target.shape).unsqueeze(-1).where(chosen == classes, 0)
 
 
 def _for_each(function: Decomposition, /, *args: Any, **kwargs: Any) -> list[Any]:

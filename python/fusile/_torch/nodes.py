@@ -32,8 +32,10 @@ def first_operand(node: fx.Node) -> fx.Node:
 
 
 def op_name(node: fx.Node) -> str:
-    if isinstance(node.target, OpOverload):
-        return str(node.target.overloadpacket)
+    """An op that PyTorch wraps, to make it functional or repeatable, keeps its own name."""
+    for op in (node.target, *node.args[:2]):
+        if isinstance(op, OpOverload):
+            return str(op.overloadpacket)
     return getattr(node.target, "__name__", str(node.target))
 
 

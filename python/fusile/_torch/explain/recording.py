@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._ops import OpOverload
 
 from fusile import _core
 from fusile._torch import aot, nodes
@@ -51,6 +52,7 @@ class _Watcher:
             made = [by_number[origin] for origin in step.origins]
             if step.callee is not None:
                 return _fallback(made[0], region.fallbacks[made[0]], names, step.seconds)
+            made = [n for n in made if isinstance(n.target, OpOverload)]
             figures = step.seconds, step.bytes, step.source
             return Step(step.name, step.schedule, step.boundary, made, names, *figures)
 

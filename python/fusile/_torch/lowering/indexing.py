@@ -8,7 +8,7 @@ import torch
 from fusile._core import Builder, Op, Size, axis, indirect
 from fusile._torch.lowering.patches import Patch, own_axes
 from fusile._torch.lowering.registry import Site, Unsupported, aten, lowers
-from fusile._torch.tensor import Operand, SizeLike, Tensor, positions, where
+from fusile._torch.tensor import Operand, SizeLike, Tensor, where
 
 _COMBINERS = {
     None: None,
@@ -20,7 +20,6 @@ _COMBINERS = {
     "amin": Op.Min,
     "amax": Op.Max,
 }
-_MEAN = 1  # as the `reduction` of a loss
 Indices = Sequence[Tensor | None]
 
 
@@ -206,25 +205,3 @@ def embedding_backward(
         grad = where(column.ne(padding), grad, 0)
     entries: list[SizeLike] = [indirect(0), axis(index.rank)]
     return Patch(grad.like(0).expand(site.shape), grad, entries, (column,), Op.Add).scatter()
-
-
-@lowers(aten.nll_loss_backward)
-def nll_loss_backward(
-    site: Site,
-    grad: Tensor,
-    x: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-    ignored: SizeLike,
-    total_weight: Tensor,
-) -> Tensor:
-    """A comparison for each class fuses with its users, where a scatter into zeros would not."""
-    target = target.to(torch.int64)
-    counted = target.ne(ignored)
-    value = -grad.wide() / total_weight if reduction == _MEAN else -grad.wide()
-    if weight:
-        value = value * weight.apply(Builder.index_select, 0, where(counted, target, 0).value)
-    value = value.expand(target.shape).apply(Builder.unsqueeze, -1)
-    chosen = where(counted, target, -1).to(torch.int32).apply(Builder.unsqueeze, -1)
-    return where(chosen.eq(positions(site.b, x.shape[-1:], axis(0))), value, 0)
