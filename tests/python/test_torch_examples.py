@@ -1,0 +1,24 @@
+"""The model examples, each of which exits with an error if it departs from eager."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+pytestmark = pytest.mark.slow
+
+
+def output_of(example):
+    return subprocess.check_output([sys.executable, EXAMPLES / example], text=True)
+
+
+def test_training_follows_eagers_loss_downwards():
+    losses = [float(line.split()[-1]) for line in output_of("train.py").splitlines()[1:]]
+    assert losses[-1] < losses[0] / 2
+
+
+def test_distilgpt2_gives_eagers_tokens():
+    """Downloads the model."""
+    assert "The tokens are the same." in output_of("generate_text.py")
