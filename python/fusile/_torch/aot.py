@@ -14,6 +14,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from fusile._core import Error
+from fusile._torch import shortcuts
 from fusile._torch.decompositions import decompositions
 from fusile._torch.options import Options
 from fusile._torch.split import Watcher, compile_graph
@@ -40,23 +41,38 @@ def compile_module(
         again = partial(compile_module, options=options, watcher=watcher)
         return flatten_graph_inputs(module, inputs, again)
 
-    def compiler(inference: bool) -> Any:
-        return lambda graph, _: compile_graph(graph, options, inference, watcher)
+    count = len(inputs)
+    is_flat = isinstance(module, fx.GraphModule)  # and not the wrapper made above
+    kept = shortcuts.drop_size_inputs(module) if is_flat else list(range(count))
+    inputs = [inputs[position] for position in kept]
+    unwrapped = []
+
+    def inference_compiler(graph: fx.GraphModule, _: object) -> Any:
+        function = compile_graph(graph, options, True, watcher)
+        if is_flat and shortcuts.needs_no_wrapper(graph, inputs):
+            unwrapped.append(function)
+        return function
+
+    def forward_compiler(graph: fx.GraphModule, _: object) -> Any:
+        return compile_graph(graph, options, False, watcher)
 
     def backward_compiler(graph: fx.GraphModule, _: object) -> Any:
         return _untraced(compile_graph(graph, options, False, watcher))
 
     with _floats_stay_scalars():
-        return aot_module_simplified(
+        wrapped = aot_module_simplified(
             module,
             inputs,
-            fw_compiler=compiler(inference=False),
+            fw_compiler=forward_compiler,
             bw_compiler=_untraced(backward_compiler),
-            inference_compiler=compiler(inference=True),
+            inference_compiler=inference_compiler,
             partition_fn=min_cut_rematerialization_partition,
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )
+    if unwrapped:
+        return shortcuts.taking(kept, unwrapped[0])
+    return wrapped if len(kept) == count else shortcuts.taking(kept, lambda given: wrapped(*given))
 
 
 def _untraced(function: Callable[..., Any]) -> Any:
