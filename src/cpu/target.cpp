@@ -100,6 +100,7 @@ class CpuTarget final : public runtime::Target {
             .short_column = kShortColumn,
             .enough_columns = 8192,
             .chunks = 32,
+            .shortest_chunk = 64,
             .columns_by_rows = true,
             .max_ops = 256,
             .max_buffers = 48};

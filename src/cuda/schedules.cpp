@@ -41,6 +41,7 @@ fusion::Limits fusion_limits() {
           .enough_columns = 32768,
           // About as many small blocks as an H100 runs at once.
           .chunks = 2048,
+          .shortest_chunk = 16,
           .columns_by_rows = false,
           .max_ops = 256,
           .max_buffers = 64};

@@ -16,8 +16,10 @@ struct Limits {
   /// The same two for a reduction of columns: its length, and the number of columns.
   int64_t short_column;
   int64_t enough_columns;
-  /// Reducing the outer axes gives about this many partial results.
+  /// Reducing the outer axes gives about this many partial results, each of at least so many
+  /// rows: a very short chunk would write about as much as it reads.
   int64_t chunks;
+  int64_t shortest_chunk;
   /// Whether a reduction of columns that shares its kernel with nothing is best done as partial
   /// results of whole rows too.
   bool columns_by_rows;

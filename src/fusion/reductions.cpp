@@ -11,9 +11,8 @@ using ir::Kind;
 
 namespace {
 
-// A chunk is summed in order, so its length bounds the rounding error. A very short one would
-// write about as much as it reads.
-constexpr int64_t kShortestChunk = 16, kLongestChunk = 256;
+// A chunk is summed in order, so its length bounds the rounding error.
+constexpr int64_t kLongestChunk = 256;
 // Narrower rows do not fill a vector.
 constexpr int64_t kNarrowestRow = 16;
 
@@ -47,7 +46,7 @@ std::optional<Value> ReductionSplitter::operator()(const ir::Node& node, const T
 }
 
 Value ReductionSplitter::by_chunks_of_rows(ir::Node node, const Expr& rows) const {
-  const Expr chunk = min(max(ceil_div(rows, limits.chunks), kShortestChunk), kLongestChunk);
+  const Expr chunk = min(max(ceil_div(rows, limits.chunks), limits.shortest_chunk), kLongestChunk);
   Expr chunks = ceil_div(rows, chunk);
   if (!chunks.is_constant()) chunks = oracle.define(chunks);
   oracle.imply(sym::less(0, chunks));
