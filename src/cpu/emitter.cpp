@@ -166,7 +166,14 @@ void Emitter::hoist(std::span<const Effect> effects, std::span<const sym::Symbol
 }
 
 void Emitter::carry_out(std::span<const Effect> effects) {
-  for (const Id id : missing(effects)) define(id);
+  const std::vector<Id> ids = missing(effects);
+  for (const Id id : ids) {
+    const Instr& instr = f_.kernel.body[id];
+    if (instr.kind == Kind::Round) rounded_[{instr.args[0], instr.literal.dtype}] = id;
+  }
+  for (const Id id : ids) {
+    if (find(id) == nullptr) define(id);
+  }
   for (const Effect& effect : effects) {
     if (effect.kind == Effect::Kind::Reduce) {
       reduce(effect);
@@ -225,6 +232,10 @@ std::string Emitter::apply(const Instr& instr, int width) {
   if (ir::info(instr.op).yields == ir::Yields::Given) {
     const DType from = f_.kernel.body[instr.args[0]].dtype;
     if (from == DType::F32 && ir::is_narrow_float(instr.dtype)) {
+      if (const auto found = rounded_.find({instr.args[0], instr.dtype}); found != rounded_.end()) {
+        if (find(found->second) == nullptr) define(found->second);
+        return format("narrow_exact<{}>({})", type_name(instr.dtype), value(found->second, width));
+      }
       if (f_.builder.is_exact_in(instr.args[0], instr.dtype)) {
         return format("narrow_exact<{}>({})", type_name(instr.dtype), args);
       }

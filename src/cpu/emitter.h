@@ -71,6 +71,8 @@ class Emitter {
   const sym::Facts& facts_;
   Lanes lanes_{};
   std::map<Id, std::string> names_;
+  /// Roundings that this block needs anyway, which leave a cast little to do.
+  std::map<std::pair<Id, ir::DType>, Id> rounded_;
 };
 
 /// The most lanes along `var` that suit the effects: a register of their widest type.

@@ -12,6 +12,8 @@ using Effects = std::vector<Effect>;
 
 /// How many instructions the pieces of one loop may add to a kernel.
 constexpr int kCutBudget = 400;
+/// A seam that moves from row to row costs a shorter row more in branches than it saves.
+constexpr int kShortestCutRow = 64;
 /// A body this costly hides the work of masking every step, and is then written only once.
 constexpr int kCostlyBody = 150;
 
@@ -44,6 +46,10 @@ class InnerLoop {
       const int narrowest = width_ > 0 ? width : length.is_constant() ? 1 : std::max(width / 2, 1);
       while (width > narrowest && fits(width / 2)) width /= 2;
       if (seam && seam->at && masks_are_cheap()) seam.reset();
+    }
+    if (seam && seam->at && seam->at->varies() && masks_are_cheap() && !length.varies() &&
+        f_.oracle.ask(sym::at_most(length, kShortestCutRow))) {
+      seam.reset();
     }
     if (!seam) return write_steps(block, begin, end, effects, width);
     budget_ -= static_cast<int>(ids.size());

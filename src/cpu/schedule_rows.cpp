@@ -12,6 +12,7 @@ using kernel::Stage;
 
 /// A value that costs more than this is stored in scratch for later stages, not computed again.
 constexpr int kWorthKeeping = 8;
+constexpr int kRowsAtOnce = 4;
 /// Each lane of a sum takes this many terms before it needs blocks.
 constexpr int64_t kShortSum = 256;
 
@@ -168,6 +169,29 @@ Stage clearing(Function& f, const Stage& stage) {
   return clear;
 }
 
+/// A kernel that only reduces columns can take several rows for each update of its results.
+std::optional<Stage> several_rows_at_once(Function& f) {
+  const Stage& stage = f.kernel.stages[0];
+  const auto is_partial = [](const Effect& effect) { return effect.kind == Effect::Kind::Partial; };
+  if (f.kernel.stages.size() > 1 || f.kernel.outer.size() > 1 ||
+      !std::ranges::all_of(stage.effects, is_partial) ||
+      cost_along(f, stage.effects, stage.axes.back().var) > kWorthKeeping) {
+    return std::nullopt;
+  }
+  const sym::Symbol row = f.kernel.outer[0].var;
+  Stage several = stage;
+  for (int step = 1; step < kRowsAtOnce; ++step) {
+    const auto later = [&](sym::Symbol var) { return var == row ? var + Expr(step) : Expr(var); };
+    kernel::Rewriter rewrite(f.kernel.body, f.builder, later, f.facts);
+    for (size_t i = 0; i < stage.effects.size(); ++i) {
+      Effect& effect = several.effects[i];
+      const Id term = rewrite(stage.effects[i].value);
+      effect.value = f.builder.apply(*effect.combiner, f.builder[term].dtype, {effect.value, term});
+    }
+  }
+  return several;
+}
+
 }  // namespace
 
 void schedule_rows(Function& f) {
@@ -188,8 +212,15 @@ void schedule_rows(Function& f) {
       const Stage clear = clearing(f, stage);
       if (!clear.effects.empty()) RowStage(f, clear).write(top);
     }
-    f.out.line("const i64 first = {}, last = index_min(first + {}, {});", f.print(first),
+    f.out.line("i64 first = {}, last = index_min(first + {}, {});", f.print(first),
                f.print(kernel.chunks->rows), f.print(rows));
+    if (const std::optional<Stage> several = several_rows_at_once(f)) {
+      f.out.open("for (; first + {} <= last; first += {})", kRowsAtOnce, kRowsAtOnce);
+      f.out.line("const i64 {} = first;", Function::name(kernel.outer[0].var));
+      RowStage(f, *several)
+          .write(top, {ahead[0].var, ahead[0].steps * kRowsAtOnce, ahead[0].slots});
+      f.out.close();
+    }
     f.for_each_point(kernel.outer, "first", "last", write_row);
   });
 }
