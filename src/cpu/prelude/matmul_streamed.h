@@ -10,45 +10,42 @@ constexpr i64 kFewRows = 15;
 
 template <class T>
 struct StreamScratch {
-  static constexpr i64 kDepth = 4096, kColumns = 4096;  // Longer runs stream no faster.
+  static constexpr i64 kDepth = 16384, kColumns = 4096;  // Longer runs stream no faster.
   T a[kFewRows * kDepth];
   T sums[(kFewRows + 1) * kColumns];
 };
 static_assert(sizeof(StreamScratch<f64>) <= kMatmulScratchBytes);
 
-// Of B's contiguous columns, this many are read side by side.
-constexpr int kDotColumns = 4;
-
-// sums (+)= a * b for kRows packed rows of A. Rows and columns past the end repeat the last one.
-template <int kRows, class S, class T = Sum<S>>
+// sums (+)= a * b for some packed rows of A and some contiguous columns of B, which are read side
+// by side. Rows and columns past the end repeat the last one.
+template <int kRows, int kColumns, class S, class T = Sum<S>>
 FS_OUTLINE void dot_tile(const T* a, i64 pitch, i64 rows, const S* b, i64 stride, i64 columns,
                          i64 depth, T* sums, bool adds) {
   constexpr int N = kWidth<T>;
-  V<T, N> tile[kRows][kDotColumns], x[kDotColumns];
+  V<T, N> tile[kRows][kColumns], x[kColumns];
   const T* row[kRows];
-  const S* column[kDotColumns];
+  const S* column[kColumns];
   FS_UNROLL for (int r = 0; r < kRows; ++r) {
     row[r] = a + lesser(r, rows - 1) * pitch;
-    FS_UNROLL for (int c = 0; c < kDotColumns; ++c) tile[r][c] = V<T, N>{};
+    FS_UNROLL for (int c = 0; c < kColumns; ++c) tile[r][c] = V<T, N>{};
   }
-  FS_UNROLL for (int c = 0; c < kDotColumns; ++c) column[c] = b + lesser(c, columns - 1) * stride;
+  FS_UNROLL for (int c = 0; c < kColumns; ++c) column[c] = b + lesser(c, columns - 1) * stride;
   for (i64 k = 0; k < depth; k += N) {
     if (__builtin_expect(k + N <= depth, true)) {
-      FS_UNROLL for (int c = 0; c < kDotColumns; ++c) {
+      FS_UNROLL for (int c = 0; c < kColumns; ++c) {
         x[c] = load_wide(column[c] + k);
-        __builtin_prefetch(column[c] + k + kDotColumns * stride, 0, 2);
+        __builtin_prefetch(column[c] + k + kColumns * stride);
       }
     } else {
-      FS_UNROLL for (int c = 0; c < kDotColumns; ++c) x[c] = load_wide(column[c] + k, depth - k);
+      FS_UNROLL for (int c = 0; c < kColumns; ++c) x[c] = load_wide(column[c] + k, depth - k);
     }
     FS_UNROLL for (int r = 0; r < kRows; ++r) {
       auto y = load<N>(row[r] + k);
-      FS_UNROLL for (int c = 0; c < kDotColumns; ++c) tile[r][c] =
-          multiply_add(x[c], y, tile[r][c]);
+      FS_UNROLL for (int c = 0; c < kColumns; ++c) tile[r][c] = multiply_add(x[c], y, tile[r][c]);
     }
   }
   FS_UNROLL for (int r = 0; r < kRows; ++r, sums += kPanel<T>) {
-    FS_UNROLL for (int c = 0; c < kDotColumns; ++c) {
+    FS_UNROLL for (int c = 0; c < kColumns; ++c) {
       sums[c] = reduce_add(tile[r][c]) + (adds ? sums[c] : 0);
     }
   }
@@ -60,15 +57,18 @@ static void stream_columns(const Product<S>& product, const Region& region,
                            StreamScratch<T>& scratch) {
   constexpr int P = kPanel<T>, kRows = kVectorBytes == 64 ? 4 : 2;
   const i64 pitch = even_part(product.depth, scratch.kDepth, kWidth<T>), rows = region.rows;
+  // One row leaves registers for more columns, and more streams draw more from memory.
+  constexpr int kAlone = P < kStreamedRows ? P : kStreamedRows;
+  const auto tile = rows == 1 ? dot_tile<1, kAlone, S> : dot_tile<kRows, 4, S>;
+  const i64 side_by_side = rows == 1 ? kAlone : 4;
   for (i64 k = 0; k < product.depth; k += pitch) {
     i64 depth = lesser(pitch, product.depth - k);
     pack(scratch.a, pitch, product.a.from(0, k), rows, depth);
     for (i64 n = 0; n < region.columns; n += P) {
       Region panel{0, region.column + n, rows, lesser(P, region.columns - n)};
       T* sums = scratch.sums + n * parts_of(rows, kRows) * kRows;
-      for (i64 c = 0; c < panel.columns; c += kDotColumns) {
+      for (i64 c = 0; c < panel.columns; c += side_by_side) {
         for (i64 m = 0; m < rows; m += kRows) {
-          auto tile = rows - m == 1 ? dot_tile<1, S> : dot_tile<kRows, S>;
           tile(scratch.a + m * pitch, pitch, rows - m, product.b.at(k, panel.column + c),
                product.b.column_stride, panel.columns - c, depth, sums + m * P + c, k > 0);
         }
@@ -89,7 +89,7 @@ FS_OUTLINE void add_scaled_rows(const T* a, i64 pitch, i64 rows, const S* b, i64
     if (__builtin_expect(n + N <= columns, true)) {
       FS_UNROLL for (int k = 0; k < kDepth; ++k, source += stride) {
         x[k] = load_wide(source);
-        __builtin_prefetch(source + kDepth * stride, 0, 2);
+        __builtin_prefetch(source + kDepth * stride);
       }
     } else {
       FS_UNROLL for (int k = 0; k < kDepth; ++k, source += stride) {
