@@ -31,7 +31,11 @@ class HopperWriter {
         copied_.push_back({store, add_matrix(*result, kPartRows)});
       } else {
         direct_.push_back(store);
+        ask_for_pairs(store.slot, store.offset);
       }
+    }
+    for (const kernel::Instr& instr : e.kernel.body) {
+      if (instr.kind == kernel::Instr::Kind::Load) ask_for_pairs(instr.slot, instr.index);
     }
   }
 
@@ -63,6 +67,15 @@ class HopperWriter {
                       1};
     matrices_.push_back(std::move(matrix));
     return matrices_.size() - 1;
+  }
+
+  /// A lane holds neighbouring columns. The emitter joins their accesses if it knows them aligned.
+  void ask_for_pairs(int slot, const Expr& offset) {
+    const kernel::Axis& columns = shape_.columns;
+    if (e_.dependence.stride(offset, columns.var) == Expr(1) &&
+        e_.alignment.ask(columns.extent, 2)) {
+      e_.alignment.ask(e_.kernel.buffers[slot], offset - columns.var, 2);
+    }
   }
 
   std::string matrix_at(size_t matrix, const Tile& tile) {

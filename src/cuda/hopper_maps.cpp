@@ -18,7 +18,8 @@ std::optional<MappedMatrix> map_matrix(Emitter& e, int slot, const Expr& start, 
   const int unit = kVectorBytes / ir::bytes(buffer.dtype);
   const Expr pitch = outer.extent == 1 ? unit : outer.stride;
   const Expr base = parts_of(start)[0].coefficient, along_batch = start - base;
-  const Expr units = along_batch == 0 ? 1 : (buffer.reach - base) / unit + 1;
+  const Expr last = base + (outer.extent - 1) * pitch + inner.extent - 1;  // of the first matrix
+  const Expr units = along_batch == 0 ? 1 : (buffer.reach - last) / unit + 1;
 
   const auto is_short = [&](const Expr& n) { return e.oracle.ask(sym::at_most(n, kLongestAxis)); };
   const bool is_mapped =

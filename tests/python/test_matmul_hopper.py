@@ -105,6 +105,7 @@ def test_linear_gelu_with_a_residual_fits_the_largest_tile(hopper, tiling):
     fd = define(block, inputs)
     fd.validate(inputs)
     assert_on_tensor_cores(fd)
+    assert "load<1>" not in fd.last_cuda_code()
 
 
 def test_checks_ignore_what_lies_past_the_edge(hopper):
