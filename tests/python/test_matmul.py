@@ -225,3 +225,27 @@ def test_a_fault_in_the_epilogue_raises(target):
     inputs[0][13] = 0
     with pytest.raises(fusile.Error, match="divides an integer by zero"):
         fd.execute(inputs)
+
+
+def test_pytorch_products_take_their_epilogues(target):
+    def model(x, weight, bias, other):
+        hidden = torch.addmm(bias, x, weight.T, beta=2, alpha=0.5).relu()
+        return torch.bmm(hidden.view(2, 9, 24), other) - 1
+
+    inputs = [numbers(target, *shape) for shape in [(18, 20), (24, 20), (24,), (2, 24, 5)]]
+    compiled = torch.compile(model, backend="fusile", dynamic=True, options={"fallback": False})
+    before = fusile.stats()["launches"]
+    assert torch.equal(compiled(*inputs), model(*inputs))
+    assert fusile.stats()["launches"] - before == 2
+
+
+@on_the_cpu
+@pytest.mark.parametrize("is_native", [False, True])
+def test_pytorch_keeps_what_it_has_instructions_for(target, is_native, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: is_native)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    torch.compiler.reset()
+    a, b = operands(target, "nn", 9, 24, 20, torch.bfloat16)
+    before = fusile.stats()["fallbacks"]
+    assert torch.equal(torch.compile(lambda a, b: a @ b, backend="fusile")(a, b), exact(a, b))
+    assert (fusile.stats()["fallbacks"] > before) == is_native

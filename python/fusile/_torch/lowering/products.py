@@ -7,8 +7,11 @@ from fusile._torch.lowering.registry import Site, Unsupported, aten, lowers
 from fusile._torch.tensor import Operand, Tensor
 
 _OURS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_HAS_AMX = {
-    torch.bfloat16: torch.cpu._is_amx_tile_supported,
+# Instructions that multiply a half type as it is, where we widen it first.
+_NATIVE_PRODUCTS = {
+    torch.bfloat16: lambda: (
+        torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
+    ),
     torch.float16: torch.cpu._is_amx_fp16_supported,
 }
 
@@ -23,8 +26,8 @@ def _product(site: Site, a: Tensor, b: Tensor) -> Tensor:
     if site.options.matmul == "auto" and site.options.fallback:
         if site.device.type == "cuda":
             raise Unsupported('cuBLAS is the default on a GPU (see the option "matmul")')
-        if a.dtype in _HAS_AMX and _HAS_AMX[a.dtype]():
-            raise Unsupported(f"PyTorch uses this CPU's AMX units for {a.dtype}")
+        if a.dtype in _NATIVE_PRODUCTS and _NATIVE_PRODUCTS[a.dtype]():
+            raise Unsupported(f"PyTorch uses this CPU's own instructions for products of {a.dtype}")
     return a.apply(Builder.matmul, b.value)
 
 
