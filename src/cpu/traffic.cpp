@@ -36,7 +36,7 @@ bool outgrows_the_caches(const kernel::Kernel& kernel, sym::Oracle& oracle) {
           if (dependence.on(offset, axis.var)) elements = elements * axis.extent;
         }
       }
-      touched.try_emplace(slot, elements);
+      touched[slot] = touched[slot] + elements;
     };
     for (const Id id : needed(kernel.body, stage.effects)) {
       const Instr& instr = kernel.body[id];
@@ -48,7 +48,8 @@ bool outgrows_the_caches(const kernel::Kernel& kernel, sym::Oracle& oracle) {
   }
   Expr bytes = 0;
   for (const auto& [slot, elements] : touched) {
-    bytes = bytes + elements * ir::bytes(kernel.buffers[slot].dtype);
+    const kernel::Buffer& buffer = kernel.buffers[slot];
+    bytes = bytes + min(elements, buffer.reach + 1) * ir::bytes(buffer.dtype);
   }
   return oracle.ask(sym::at_most(cache_bytes(), bytes));
 }

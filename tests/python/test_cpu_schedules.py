@@ -1,0 +1,90 @@
+"""Each way in which the CPU schedules cut up their work, at the sizes that choose it."""
+
+import pytest
+import torch
+from torch_checks import assert_same, compiled
+
+import fusile
+
+bf16, f32 = torch.bfloat16, torch.float32
+
+
+def randn(*shape, dtype=f32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
+
+
+def source_of(function, *arguments):
+    torch.compiler.reset()
+    return str(fusile.explain(function, *arguments, dynamic=True))
+
+
+def check(function, *arguments, sign):
+    """`sign` is in the generated code only if it takes the path that the test is about."""
+    assert_same(compiled(function, dynamic=True)(*arguments), function(*arguments))
+    assert sign in source_of(function, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("shape", "sign"),
+    [((4400, 1024), "kStreams2 = true"), ((4400, 1027), "kStreams2 = true"), ((10**6, 5), "false")],
+)
+def test_large_outputs_are_streamed_unless_their_rows_are_scraps(shape, sign):
+    check(lambda x, y: x * y, randn(*shape), randn(shape[1]), sign=sign)
+
+
+def test_a_streamed_row_may_end_in_part_of_a_vector():
+    def parts(x):
+        return [part.contiguous() for part in x.reshape(-1, 3, 40).unbind(1)]
+
+    check(parts, randn(80000, 120, dtype=bf16), sign="stream_if")
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((67, 130), bf16), ((2051, 2113), f32)])
+def test_tiles_at_the_edges_are_partial(shape, dtype):
+    check(lambda x: (x + 1).t().contiguous(), randn(*shape, dtype=dtype), sign="transpose<")
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(30, 3), (1100, 100), (6, 3)])
+def test_interleaved_rows_are_reduced_as_columns(channels, groups):
+    def normalise(x):
+        grouped = x.unflatten(2, (groups, -1))
+        variance, mean = torch.var_mean(grouped, (1, 3), keepdim=True)
+        return (grouped - mean) * variance.rsqrt(), mean, grouped.amax((1, 3))
+
+    check(normalise, randn(2, 150, channels), sign="combine_groups")
+
+
+@pytest.mark.parametrize("rows", [129, 1003])
+def test_columns_are_summed_in_chunks_of_rows(rows):
+    check(lambda x: (x.sum(0), x.amax(0)), randn(rows, 70), sign="first += 4")
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((3 * 10**6,), 0), ((32, 10**5), 1), ((10**5, 20), 0), ((2, 1500, 4100), 1)]
+)
+def test_a_long_sum_loses_little_and_ignores_the_thread_count(shape, dim):
+    x = torch.full(shape, 0.1) + randn(*shape) / 1000
+    total = compiled(lambda x: x.sum(dim), dynamic=True)
+    threads = torch.get_num_threads()
+    try:
+        results = [(torch.set_num_threads(count), total(x))[1] for count in (1, 3)]
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*results)
+    torch.testing.assert_close(results[0].double(), x.double().sum(dim), rtol=2e-6, atol=0)
+
+
+@pytest.mark.parametrize("length", [7, 101])
+def test_a_seam_may_move_from_row_to_row(length):
+    def causal(x):
+        at = torch.arange(x.shape[-1])
+        return x.masked_fill(at[None, :] > at[:, None], -torch.inf).softmax(-1)
+
+    check(causal, randn(2, length, length), sign="exp(")
+
+
+def test_a_short_last_axis_is_unrolled():
+    def interleave(x, y):
+        return torch.stack([x, -y], -1)
+
+    check(interleave, randn(5, 301), randn(5, 301), sign="store_strided")
