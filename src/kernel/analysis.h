@@ -52,6 +52,4 @@ struct Transposes {
 };
 std::optional<Transposes> find_transposes(const Kernel& kernel);
 
-std::string to_string(const Kernel& kernel);
-
 }  // namespace fusile::kernel
