@@ -124,8 +124,10 @@ class Columns {
       if (f_.builder[id].kind == Instr::Kind::Row)
         rewrite.replace(id, rows_.at(f_.builder[id].slot));
     }
-    for (const Id id : worth_keeping(stage))
-      rewrite.replace(id, add_line(rewrite(id), steps).value);
+    // The lines are filled in one sweep, so none may be made from another.
+    std::map<Id, Line> kept;
+    for (const Id id : worth_keeping(stage)) kept[id] = add_line(rewrite(id), steps);
+    for (const auto& [id, line] : kept) rewrite.replace(id, line.value);
     for (const Id id : ids) {
       const Instr scan = f_.builder[id];
       if (scan.kind != Instr::Kind::Running) continue;

@@ -88,3 +88,11 @@ def test_a_short_last_axis_is_unrolled():
         return torch.stack([x, -y], -1)
 
     check(interleave, randn(5, 301), randn(5, 301), sign="store_strided")
+
+
+def test_a_column_keeps_values_that_are_made_from_each_other():
+    def shifted(x):
+        scale = x.amax(0).exp()
+        return x * scale + scale.tanh()
+
+    check(shifted, randn(40, 300), sign="tanh(")
