@@ -51,6 +51,8 @@ fusile_embed(fusile_core fusile::cuda kCudaPrelude ${prelude}/convert.cuh ${prel
 
 add_subdirectory(sim)
 
+include(cmake/library.cmake)
+
 if(FUSILE_PYTHON)
   add_subdirectory(python)
 endif()
@@ -62,9 +64,15 @@ if(FUSILE_TESTS)
   foreach(test ${tests})
     get_filename_component(name ${test} NAME_WE)
     add_executable(${name} ${test})
-    target_link_libraries(${name} PRIVATE fusile_core GTest::gtest_main)
+    target_link_libraries(${name} PRIVATE
+      $<IF:$<STREQUAL:${name},api_test>,fusile,fusile_core> GTest::gtest_main)
     add_dependencies(${name} fusile_sim)
     set_target_properties(${name} PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:fusile_sim>)
     add_test(NAME ${name} COMMAND ${name})
   endforeach()
+  add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
+    -DBUILD=${PROJECT_BINARY_DIR} -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/cpp
+    -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
+    -DFLAGS=$<$<BOOL:${FUSILE_SANITIZE}>:-fsanitize=address,undefined>
+    -P ${PROJECT_SOURCE_DIR}/tests/cpp/installed_package.cmake)
 endif()

@@ -1,0 +1,54 @@
+// What lies behind the handles of the public API.
+#pragma once
+
+#include <fusile/fusile.h>
+
+#include "ir/builder.h"
+
+namespace fusile::detail {
+
+struct Recording {
+  ir::Builder builder;
+};
+
+struct Formula {
+  sym::Expr expr;
+  std::shared_ptr<Recording> recording;  // whose symbols it uses; null for a constant
+};
+
+struct Access {
+  static Size size(sym::Expr expr, std::shared_ptr<Recording> recording);
+  static Tensor tensor(std::shared_ptr<Recording> recording, ir::Value value);
+  static const Formula& formula(const Size& size) { return *size.formula_; }
+  static ir::Value value(const Tensor& tensor) { return tensor.value_; }
+  static const auto& contents(const Operand& operand) { return operand.value_; }
+  static const std::shared_ptr<Recording>& recording(const auto& owner) { return owner.recording_; }
+};
+
+static_assert(static_cast<size_t>(DType::F64) + 1 == ir::kDTypes.size());
+inline ir::DType inner(DType dtype) { return static_cast<ir::DType>(dtype); }
+inline DType outer(ir::DType dtype) { return static_cast<DType>(dtype); }
+
+/// One call of a public function: names it in errors, and takes its arguments out of their handles,
+/// checking that they all belong to one fusion.
+class Call {
+ public:
+  Call(const char* name, std::shared_ptr<Recording> recording);
+  Call(const char* name, const Tensor& any) : Call(name, Access::recording(any)) {}
+
+  ir::Builder& builder() const { return recording_->builder; }
+  Tensor result(ir::Value value) const { return Access::tensor(recording_, value); }
+
+  ir::Value operator()(const Tensor& tensor) const;
+  sym::Expr operator()(const Size& size) const;
+  ir::Shape operator()(const Shape& shape) const;
+  /// A number becomes a scalar of this type.
+  ir::Value operator()(const Operand& operand, DType dtype) const;
+
+ private:
+  void check_own(const std::shared_ptr<Recording>& recording) const;
+
+  std::shared_ptr<Recording> recording_;
+};
+
+}  // namespace fusile::detail

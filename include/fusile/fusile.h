@@ -1,0 +1,267 @@
+// Fusile's C++ API: describe a tensor program once, then run it at any size on the CPU or a GPU.
+//
+//   fusile::Fusion fusion;
+//   const auto x = fusion.input(fusile::DType::F32, {fusile::kDynamic, fusile::kDynamic});
+//   fusion.output(softmax(x * 2, -1));
+//   const fusile::Program program(fusion);
+//   const auto outputs = program({fusile::View{data, fusile::DType::F32, {rows, columns}}});
+//
+// Every `dim` may count from the end. Mistakes raise a std::runtime_error that says what to do.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace fusile {
+
+namespace detail {
+struct Access;
+struct Formula;
+struct Recording;
+struct Compiled;
+}  // namespace detail
+
+// clang-format off
+enum class DType : uint8_t {
+  Bool, I8, U8, I16, U16, I32, U32, I64, U64, F8E4M3, F8E5M2, F16, BF16, F32, F64
+};
+// clang-format on
+
+/// An integer that may be known only when the program runs, such as an extent.
+class Size {
+ public:
+  Size(int64_t constant);  // NOLINT(google-explicit-constructor)
+  std::optional<int64_t> constant() const;
+
+ private:
+  friend detail::Access;
+  Size() = default;
+  std::shared_ptr<const detail::Formula> formula_;
+};
+
+Size operator+(const Size& a, const Size& b);
+Size operator-(const Size& a, const Size& b);
+Size operator-(const Size& a);
+Size operator*(const Size& a, const Size& b);
+/// Rounds down, and `%` has the divisor's sign.
+Size operator/(const Size& a, const Size& b);
+Size operator%(const Size& a, const Size& b);
+Size min(const Size& a, const Size& b);
+Size max(const Size& a, const Size& b);
+
+using Shape = std::vector<Size>;
+using Dims = std::vector<int>;
+
+/// In the shape of an input: any extent.
+inline constexpr int64_t kDynamic = -1;
+
+/// A value in a fusion. It holds no data, and is cheap to copy.
+class Tensor {
+ public:
+  DType dtype() const;
+  int rank() const;
+  Size size(int dim) const;
+  Shape shape() const;
+
+ private:
+  friend detail::Access;
+  Tensor() = default;
+  std::shared_ptr<detail::Recording> recording_;
+  int value_ = 0;
+};
+
+/// A tensor, or a number that takes the type of the tensor beside it.
+class Operand {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  Operand(Tensor tensor) : value_(std::move(tensor)) {}
+  Operand(Size size) : value_(std::move(size)) {}
+  Operand(std::integral auto number) : value_(Size(static_cast<int64_t>(number))) {}
+  Operand(std::floating_point auto number) : value_(static_cast<double>(number)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+ private:
+  friend detail::Access;
+  std::variant<Tensor, Size, double> value_;
+};
+
+/// A program being described. Use it, and its tensors, from one thread at a time.
+class Fusion {
+ public:
+  Fusion();
+
+  // Arguments, in the order of a call.
+
+  /// An extent is `kDynamic`, a constant, or a size that it must equal. Only a 1 broadcasts.
+  Tensor input(DType dtype, const Shape& shape);
+  Size integer_input();
+  /// 0-d: a `double` argument, cast to `dtype`.
+  Tensor real_input(DType dtype = DType::F64);
+
+  Tensor full(const Shape& shape, const Operand& fill, DType dtype);
+  /// int64.
+  Tensor iota(const Size& length, const Size& start = 0, const Size& step = 1);
+  /// In [0, 1). Each pair of `seed` and `offset` gives an unrelated stream.
+  Tensor uniform(const Shape& shape, DType dtype, const Size& seed, const Size& offset = 0);
+  Tensor normal(const Shape& shape, DType dtype, const Size& seed, const Size& offset = 0);
+
+  /// Each call returns a new array. `order` lists its axes slowest first; row-major if empty.
+  void output(const Tensor& value, const Dims& order = {});
+  /// Each call writes `value` into the caller's memory behind `input`.
+  void update(const Tensor& input, const Tensor& value);
+
+  /// The graph, one node to a line.
+  std::string text() const;
+
+ private:
+  friend detail::Access;
+  std::shared_ptr<detail::Recording> recording_;
+};
+
+// Elementwise. Tensors must have one type, and broadcast as in NumPy along extents declared as 1.
+
+Tensor cast(const Tensor& x, DType dtype);
+Tensor bitcast(const Tensor& x, DType dtype);
+
+// clang-format off
+#define FUSILE_UNARY_FUNCTIONS(F)                                                              \
+  F(operator-, Neg) F(operator~, BitNot) F(abs, Abs) F(signbit, Signbit)                       \
+  F(floor, Floor) F(ceil, Ceil) F(trunc, Trunc) F(round, Round) F(sqrt, Sqrt) F(rsqrt, Rsqrt)  \
+  F(exp, Exp) F(exp2, Exp2) F(expm1, Expm1) F(log, Log) F(log2, Log2) F(log10, Log10)          \
+  F(log1p, Log1p) F(sin, Sin) F(cos, Cos) F(tan, Tan) F(asin, Asin) F(acos, Acos)              \
+  F(atan, Atan) F(sinh, Sinh) F(cosh, Cosh) F(tanh, Tanh) F(asinh, Asinh) F(acosh, Acosh)      \
+  F(atanh, Atanh) F(erf, Erf) F(erfc, Erfc) F(erfinv, Erfinv) F(erfcinv, Erfcinv)              \
+  F(lgamma, Lgamma)
+#define FUSILE_BINARY_FUNCTIONS(F)                                                             \
+  F(operator+, Add) F(operator-, Sub) F(operator*, Mul) F(operator/, Div) F(operator%, Rem)    \
+  F(operator&, BitAnd) F(operator|, BitOr) F(operator^, BitXor)                                \
+  F(operator<<, Shl) F(operator>>, Shr)                                                        \
+  F(operator==, Eq) F(operator!=, Ne) F(operator<, Lt) F(operator<=, Le)                       \
+  F(minimum, Min) F(maximum, Max) F(pow, Pow) F(atan2, Atan2) F(hypot, Hypot)                  \
+  F(nextafter, Nextafter) F(copysign, Copysign) F(gcd, Gcd)
+// clang-format on
+
+#define FUSILE_DECLARE(name, op) Tensor name(const Tensor& x);
+FUSILE_UNARY_FUNCTIONS(FUSILE_DECLARE)
+#undef FUSILE_DECLARE
+#define FUSILE_DECLARE(name, op) Tensor name(const Operand& a, const Operand& b);
+FUSILE_BINARY_FUNCTIONS(FUSILE_DECLARE)
+#undef FUSILE_DECLARE
+
+Tensor operator>(const Operand& a, const Operand& b);
+Tensor operator>=(const Operand& a, const Operand& b);
+Tensor sigmoid(const Tensor& x);
+/// Python's `//` and `%`. The operators `/` and `%` truncate integers, as C++ does.
+Tensor floor_divide(const Operand& a, const Operand& b);
+Tensor remainder(const Operand& a, const Operand& b);
+Tensor fma(const Operand& a, const Operand& b, const Operand& c);
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+
+// Data movement, which needs no kernel of its own.
+
+/// One extent may be -1.
+Tensor reshape(const Tensor& x, const Shape& shape);
+Tensor permute(const Tensor& x, const Dims& dims);
+/// May add leading axes; -1 keeps an extent.
+Tensor expand(const Tensor& x, const Shape& shape);
+Tensor unsqueeze(const Tensor& x, int dim);
+Tensor squeeze(const Tensor& x, const Dims& dims);
+Tensor flip(const Tensor& x, const Dims& dims);
+
+/// Python's `start:stop:step`.
+struct Slice {
+  std::optional<Size> start{}, stop{};
+  Size step = 1;
+};
+Tensor slice(const Tensor& x, int dim, const Slice& slice);
+/// `base` with `updates` in place of that slice of it.
+Tensor slice_scatter(const Tensor& base, const Tensor& updates, int dim, const Slice& slice);
+/// Drops the axis.
+Tensor select(const Tensor& x, int dim, const Size& position);
+/// Negative widths crop.
+Tensor pad(const Tensor& x, int dim, const Size& before, const Size& after,
+           const Operand& fill = 0);
+Tensor cat(const std::vector<Tensor>& pieces, int dim);
+/// `dim` counts the windows, and a new last axis runs along each.
+Tensor windows(const Tensor& x, int dim, const Size& size, const Size& step);
+
+// Indexing by integer tensors, as in PyTorch.
+
+Tensor index_select(const Tensor& x, int dim, const Tensor& index);
+Tensor gather(const Tensor& x, int dim, const Tensor& index);
+Tensor scatter(const Tensor& base, int dim, const Tensor& index, const Operand& source);
+Tensor scatter_add(const Tensor& base, int dim, const Tensor& index, const Operand& source);
+
+// Reductions, scans and products. Results keep the operand's type.
+
+Tensor sum(const Tensor& x, const Dims& dims, bool keepdim = false);
+Tensor prod(const Tensor& x, const Dims& dims, bool keepdim = false);
+Tensor amax(const Tensor& x, const Dims& dims, bool keepdim = false);
+Tensor amin(const Tensor& x, const Dims& dims, bool keepdim = false);
+Tensor mean(const Tensor& x, const Dims& dims, bool keepdim = false);
+std::pair<Tensor, Tensor> var_mean(const Tensor& x, const Dims& dims, double correction = 1,
+                                   bool keepdim = false);
+/// int64.
+Tensor argmax(const Tensor& x, int dim, bool keepdim = false);
+Tensor argmin(const Tensor& x, int dim, bool keepdim = false);
+Tensor softmax(const Tensor& x, int dim);
+Tensor log_softmax(const Tensor& x, int dim);
+Tensor cumsum(const Tensor& x, int dim);
+Tensor cumprod(const Tensor& x, int dim);
+/// Of rank 2 or more; the leading axes broadcast.
+Tensor matmul(const Tensor& a, const Tensor& b);
+
+// Running.
+
+/// As a device: the host. Any other is the ordinal of a CUDA GPU.
+inline constexpr int kCpu = -1;
+
+/// Memory that someone else owns, described as in DLPack.
+struct View {
+  void* data = nullptr;  // the element at index 0
+  DType dtype = DType::F32;
+  std::vector<int64_t> shape{};
+  std::vector<int64_t> strides{};  // in elements; row-major if empty
+  int device = kCpu;
+};
+
+/// An output. Its memory lasts as long as any copy of `owner`.
+struct Array : View {
+  std::shared_ptr<void> owner;
+};
+
+using Argument = std::variant<View, int64_t, double>;
+
+struct RunOptions {
+  void* stream = nullptr;       // the CUstream or cudaStream_t that GPU work is queued on
+  std::optional<int> device{};  // needed only if no argument says where to run
+};
+
+struct Kernel {
+  std::string name, schedule, source;
+};
+
+/// A finished fusion, compiled on first use for each device and class of sizes. Copies share their
+/// kernels, and may be called from several threads at once.
+class Program {
+ public:
+  explicit Program(const Fusion& fusion);
+
+  /// On a GPU the work is only queued.
+  std::vector<Array> operator()(const std::vector<Argument>& arguments,
+                                const RunOptions& options = {}) const;
+  /// The kernels that such a call would launch, in order. Nothing is built or run.
+  std::vector<Kernel> kernels(const std::vector<Argument>& arguments,
+                              const RunOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<const detail::Compiled> compiled_;
+};
+
+}  // namespace fusile
