@@ -63,9 +63,13 @@ std::strong_ordering compare(const Expr& a, const Expr& b) {
   return std::strong_ordering::equal;
 }
 
+bool comes_first(const Term& a, const Term& b) { return compare(a.factors, b.factors) < 0; }
+
 /// The terms, with the constant part as the last of them.
 std::vector<Term> all_terms(const Expr& e) {
-  std::vector<Term> terms(e.terms().begin(), e.terms().end());
+  std::vector<Term> terms;
+  terms.reserve(e.terms().size() + 1);
+  terms.assign(e.terms().begin(), e.terms().end());
   if (e.constant_part() != 0) terms.push_back({e.constant_part(), {}});
   return terms;
 }
@@ -109,9 +113,9 @@ Expr::Expr(const Atom& atom) : Expr(std::vector<Term>{{1, {atom}}}) {}
 
 Expr::Expr(std::vector<Term> terms) {
   for (Term& term : terms) std::sort(term.factors.begin(), term.factors.end(), before);
-  std::sort(terms.begin(), terms.end(),
-            [](const Term& a, const Term& b) { return compare(a.factors, b.factors) < 0; });
+  if (!std::ranges::is_sorted(terms, comes_first)) std::ranges::sort(terms, comes_first);
   Sum sum;
+  sum.terms.reserve(terms.size());
   for (Term& term : terms) {
     if (term.factors.empty()) {
       constant_ = checked_add(constant_, term.coefficient);
@@ -124,6 +128,7 @@ Expr::Expr(std::vector<Term> terms) {
   std::erase_if(sum.terms, [](const Term& term) { return term.coefficient == 0; });
   if (sum.terms.empty()) return;
 
+  sum.symbols.reserve(2 * sum.terms.size());
   for (const Term& term : sum.terms) {
     sum.hash = mix(sum.hash, term.coefficient);
     for (const Atom& atom : term.factors) {
@@ -174,12 +179,15 @@ bool AtomNode::varies() const {
 bool same(const Atom& a, const Atom& b) { return compare(a, b) == 0; }
 
 Expr operator+(const Expr& a, const Expr& b) {
-  if (a.is_constant() && b.is_constant()) return checked_add(a.constant_part(), b.constant_part());
-  if (a.constant() == 0) return b;
-  if (b.constant() == 0) return a;
-  std::vector<Term> terms = all_terms(a);
-  for (Term& term : all_terms(b)) terms.push_back(std::move(term));
-  return Expr(std::move(terms));
+  Expr sum = a.is_constant() ? b : a;
+  if (!a.is_constant() && !b.is_constant()) {
+    std::vector<Term> terms;
+    terms.reserve(a.terms().size() + b.terms().size());
+    std::ranges::merge(a.terms(), b.terms(), std::back_inserter(terms), comes_first);
+    sum = Expr(std::move(terms));
+  }
+  sum.constant_ = checked_add(a.constant_, b.constant_);
+  return sum;
 }
 
 Expr operator-(const Expr& a, const Expr& b) { return a + -b; }
@@ -192,7 +200,15 @@ Expr operator*(const Expr& a, const Expr& b) {
   }
   if (a.constant() == 1) return b;
   if (b.constant() == 1) return a;
+  if (a.constant() == 0 || b.constant() == 0) return 0;
+  if (a.is_constant()) return b * a;
   std::vector<Term> terms;
+  if (b.is_constant()) {
+    terms = all_terms(a);
+    for (Term& term : terms)
+      term.coefficient = checked_multiply(term.coefficient, b.constant_part());
+    return Expr(std::move(terms));
+  }
   const std::vector<Term> right = all_terms(b);
   for (const Term& x : all_terms(a)) {
     for (const Term& y : right) {
@@ -255,15 +271,19 @@ Division divide(const Expr& a, const Expr& b) {
   Division result{0, a};
   if (b.constant() == 0) return result;
   const Term leading = all_terms(b).front();
-  while (true) {
-    std::vector<Term> quotients;
-    for (const Term& term : all_terms(result.remainder)) {
-      if (auto quotient = divide_term(term, leading)) quotients.push_back(std::move(*quotient));
-    }
-    if (quotients.empty()) return result;
+  const Expr trailing = b.terms().size() + (b.constant_part() != 0) > 1 ? b - Expr({leading}) : 0;
+  do {
+    std::vector<Term> quotients, rest = all_terms(result.remainder);
+    std::erase_if(rest, [&](const Term& term) {
+      std::optional<Term> quotient = divide_term(term, leading);
+      if (quotient) quotients.push_back(std::move(*quotient));
+      return quotient.has_value();
+    });
+    if (quotients.empty()) break;
     const Expr step(std::move(quotients));
-    result = {result.quotient + step, result.remainder - step * b};
-  }
+    result = {result.quotient + step, Expr(std::move(rest)) - step * trailing};
+  } while (trailing != 0);
+  return result;
 }
 
 std::optional<Expr> divide_exactly(const Expr& a, const Expr& b) {

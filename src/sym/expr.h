@@ -57,6 +57,7 @@ class Expr {
   uint64_t hash() const;
 
   friend bool operator==(const Expr& a, const Expr& b);
+  friend Expr operator+(const Expr& a, const Expr& b);
 
  private:
   struct Sum;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "support/error.h"
 
@@ -81,29 +82,31 @@ class Facts::Prover {
 
   bool by_assumption(const Expr& e, const Atom& atom, const Expr& k) {
     for (const Facts* scope = &facts_; scope != nullptr; scope = scope->outer_) {
-      for (const Expr& known : scope->non_negative_) {
-        if (!has_factor(known, atom) || std::ranges::count(in_use_, &known) > 0) continue;
-        const Expr known_k = divide(known, Expr(atom)).quotient;
-        const int64_t scale = known_k.is_constant() ? std::abs(known_k.constant_part()) : 1;
-        const std::optional<Expr> times = divide_exactly(k * scale, known_k);
-        in_use_.push_back(&known);
-        const bool proved =
-            times && non_negative(*times) && non_negative(e * scale - *times * known + (scale - 1));
-        in_use_.pop_back();
-        if (proved) return true;
+      const auto [first, last] = scope->non_negative_.equal_range(atom->hash);
+      for (auto it = first; it != last && fuel_ > 0; ++it) {
+        if (cancels(e, atom, k, it->second)) return true;
       }
     }
     return false;
   }
 
-  static bool has_factor(const Expr& e, const Atom& atom) {
-    return std::ranges::any_of(e.terms(), [&](const Term& term) {
-      return std::ranges::any_of(term.factors, [&](const Atom& f) { return same(f, atom); });
-    });
+  /// Whether `e` is at least the multiple of `known` that has as much of `atom` in it.
+  bool cancels(const Expr& e, const Atom& atom, const Expr& k, const Expr& known) {
+    // What is known of a position would only bring that position back into a claim about sizes.
+    if (known.varies() && !e.varies()) return false;
+    if (std::ranges::find(in_use_, known) != in_use_.end()) return false;
+    const Expr known_k = divide(known, Expr(atom)).quotient;
+    const int64_t scale = known_k.is_constant() ? std::abs(known_k.constant_part()) : 1;
+    const std::optional<Expr> times = divide_exactly(k * scale, known_k);
+    in_use_.push_back(known);
+    const bool proved =
+        times && non_negative(*times) && non_negative(e * scale - *times * known + (scale - 1));
+    in_use_.pop_back();
+    return proved;
   }
 
   const Facts& facts_;
-  std::vector<const Expr*> in_use_;
+  std::vector<Expr> in_use_;
   int fuel_ = 160;  // the search backtracks; the longest proofs that matter take about 50 steps
 };
 
@@ -120,7 +123,11 @@ void Facts::assume(const Cond& cond) {
     assume({e});
     assume({-e});
   }
-  if (cond.relation != Relation::NonNegative) return others_.push_back(cond);
+  if (cond.relation != Relation::NonNegative) {
+    others_.emplace(e.hash(), cond);
+    others_.emplace((-e).hash(), Cond{-e, cond.relation});
+    return;
+  }
 
   if (e.weight() == 1) {
     const Symbol symbol = e.symbols()[0];
@@ -134,7 +141,14 @@ void Facts::assume(const Cond& cond) {
       return;
     }
   }
-  non_negative_.push_back(e);
+  constexpr size_t kMostTerms = 64;  // a proof has no fuel to eliminate more
+  if (e.terms().size() > kMostTerms) return;
+  std::set<uint64_t> atoms;
+  for (const Term& term : e.terms()) {
+    for (const Atom& atom : term.factors) {
+      if (atoms.insert(atom->hash).second) non_negative_.emplace(atom->hash, e);
+    }
+  }
 }
 
 bool Facts::proves(const Cond& cond) const {
@@ -145,11 +159,9 @@ bool Facts::proves(const Cond& cond) const {
     if (cond.relation == Relation::NonNegative) return non_negative(e);
     const Expr negated = -e;
     for (const Facts* scope = this; scope != nullptr; scope = scope->outer_) {
-      for (const Cond& known : scope->others_) {
-        if (known.relation == cond.relation && (known.expr == e || known.expr == negated)) {
-          return true;
-        }
-      }
+      const auto [first, last] = scope->others_.equal_range(e.hash());
+      if (std::any_of(first, last, [&](const auto& known) { return known.second == cond; }))
+        return true;
     }
     if (cond.relation == Relation::Zero) return non_negative(e) && non_negative(negated);
     int64_t step = 0;

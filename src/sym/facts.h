@@ -30,8 +30,9 @@ class Facts {
 
   const Facts* outer_ = nullptr;
   std::map<Symbol, Range> ranges_;
-  std::vector<Expr> non_negative_;  // inequalities that are not the range of one symbol
-  std::vector<Cond> others_;        // equations and their negations, which are only looked up
+  /// Inequalities that are not the range of one symbol, under the hash of each of their atoms.
+  std::multimap<uint64_t, Expr> non_negative_;
+  std::multimap<uint64_t, Cond> others_;  // equations and their negations, by their hash
 };
 
 }  // namespace fusile::sym
