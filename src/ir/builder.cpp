@@ -49,7 +49,22 @@ Value Builder::add(Node node) {
   if (graph_.size() >= kMaxNodes)
     throw error("the graph has reached the limit of {} nodes. Split the program.", kMaxNodes);
   node.origin = origin_;
+  for (Expr& extent : node.shape) extent = shortened(extent);
   return graph_.add(std::move(node));
+}
+
+// The extent of a slice mentions that of its operand several times, so a chain of slices would
+// make formulas of exponential length.
+Expr Builder::shortened(const Expr& extent) {
+  constexpr int64_t kLongest = 32;
+  if (extent.weight() <= kLongest) return extent;
+  std::vector<Definition>& all = graph_.definitions;
+  size_t& position = definitions_.try_emplace(extent.hash(), all.size()).first->second;
+  if (position == all.size() || all[position].value != extent) {
+    position = all.size();
+    all.push_back({{sym::Symbol::Kind::Size, graph_.symbol_count++}, extent});
+  }
+  return all[position].symbol;
 }
 
 Argument& Builder::add_argument(Argument::Kind kind, DType dtype, int rank, int symbols) {

@@ -2,6 +2,8 @@
 // There is no type promotion here; that belongs to the front ends.
 #pragma once
 
+#include <map>
+
 #include "ir/graph.h"
 #include "support/error.h"
 
@@ -102,6 +104,7 @@ class Builder {
 
  private:
   Value add(Node node);
+  Expr shortened(const Expr& extent);
   std::string in_context(const std::string& message) const;
   Argument& add_argument(Argument::Kind kind, DType dtype, int rank, int symbols);
   int argument_of(Value input) const;
@@ -114,6 +117,7 @@ class Builder {
   Value accumulate(Node node, Op combiner);
 
   Graph graph_;
+  std::map<uint64_t, size_t> definitions_;  // their positions, by the hash of their value
   int origin_ = -1;
   std::string context_;
 };

@@ -86,6 +86,12 @@ struct Requirement {
   std::vector<Expr> values;
 };
 
+/// A size symbol that belongs to no argument, and stands for a long formula over earlier symbols.
+struct Definition {
+  sym::Symbol symbol;
+  Expr value;
+};
+
 /// A new tensor with these strides, which must not make elements overlap.
 struct Output {
   Value value;
@@ -101,6 +107,7 @@ struct Update {
 struct Graph {
   std::vector<Node> nodes;
   std::vector<Argument> arguments;
+  std::vector<Definition> definitions;
   std::vector<Requirement> requirements;  // checked in order
   std::vector<Output> outputs;
   std::vector<Update> updates;     // at most one for each argument

@@ -43,6 +43,8 @@ std::string to_string(const Graph& graph) {
                describe(node));
     }
   }
+  for (const Definition& definition : graph.definitions)
+    out.line("define {} = {}", Expr(definition.symbol), definition.value);
   for (const Requirement& requirement : graph.requirements)
     out.line("require {}", requirement.cond);
   for (const Output& output : graph.outputs)

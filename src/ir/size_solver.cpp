@@ -33,7 +33,19 @@ SizeSolver::SizeSolver(const Graph& graph, sym::Oracle& oracle) : graph_(graph),
       if (!oracle.ask(sym::less(0, extent))) bindings_[extent] = oracle.pin(extent);
     }
   }
-  for (const Requirement& requirement : graph.requirements) require(requirement);
+  // A definition is solved as late as it can be, when the most is known of its symbols.
+  auto definition = graph.definitions.begin();
+  const auto define_up_to = [&](Symbol last) {
+    for (; definition != graph.definitions.end() && definition->symbol <= last; ++definition)
+      bindings_[definition->symbol] = (*this)(definition->value);
+  };
+  for (const Requirement& requirement : graph.requirements) {
+    for (const Symbol symbol : requirement.cond.expr.symbols()) define_up_to(symbol);
+    for (const Expr& value : requirement.values)
+      std::ranges::for_each(value.symbols(), define_up_to);
+    require(requirement);
+  }
+  define_up_to({Symbol::Kind::Size, graph.symbol_count});
 }
 
 Expr SizeSolver::operator()(const Expr& e) { return oracle_.resolve(substituted(e)); }
@@ -45,10 +57,12 @@ std::vector<Expr> SizeSolver::operator()(const std::vector<Expr>& list) {
   return solved;
 }
 
-Expr SizeSolver::substituted(const Expr& e) const {
-  return sym::substitute(e, [&](Symbol symbol) {
+// A binding may use symbols that were bound later. It is brought up to date, once, when it is met.
+Expr SizeSolver::substituted(const Expr& e) {
+  return sym::substitute(e, [&](Symbol symbol) -> std::optional<Expr> {
     const auto found = bindings_.find(symbol);
-    return found != bindings_.end() ? std::optional(substituted(found->second)) : std::nullopt;
+    if (found == bindings_.end()) return std::nullopt;
+    return found->second = substituted(found->second);
   });
 }
 
@@ -62,10 +76,10 @@ void SizeSolver::bind(Symbol symbol, const Expr& value) {
 
 void SizeSolver::require(const Requirement& requirement) {
   const sym::Cond& cond = requirement.cond;
-  if (!cond.holds_at(oracle_.hint(cond.expr))) {
+  if (!cond.holds_at(oracle_.hint(substituted(cond.expr)))) {
     std::vector<std::string> values;
     for (const Expr& value : requirement.values)
-      values.push_back(std::to_string(oracle_.hint(value)));
+      values.push_back(std::to_string(oracle_.hint(substituted(value))));
     throw Error("{}", fill(requirement.message, values));
   }
   // No code relies on what is required of strides, so no question is spent on its min and max.

@@ -30,7 +30,7 @@ class SizeSolver {
   std::vector<Expr> strides(const Argument& argument);
 
  private:
-  Expr substituted(const Expr& e) const;
+  Expr substituted(const Expr& e);
   void bind(sym::Symbol symbol, const Expr& value);
   void require(const Requirement& requirement);
   bool solve(Expr zero);

@@ -57,6 +57,7 @@ class Evaluator {
     if (arguments_.size() != graph_.arguments.size())
       throw Error("expected {} inputs, but got {}.", graph_.arguments.size(), arguments_.size());
     for (size_t i = 0; i < arguments_.size(); ++i) bind(i);
+    for (const auto& [symbol, value] : graph_.definitions) symbols_[symbol.id] = number(value);
     for (const ir::Requirement& requirement : graph_.requirements) check(requirement);
 
     const std::vector<Value> last_use = last_uses();
