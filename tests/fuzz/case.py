@@ -1,0 +1,74 @@
+"""A program and its calls, kept as source text: the script that is shown is the one that ran."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusile import _core
+from tests.fuzz.check import check
+from tests.fuzz.data import Data
+
+_VOCABULARY = ("Builder", "DType", "Op", "Size", "axis", "dense_strides", "indirect")
+DTYPES = {dtype.spelling: dtype for dtype in _core.DType}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A statement about the builder `b`. Values are named v0, v1, ... and sizes n0, n1, ..."""
+
+    name: str | None  # None if it outputs or updates
+    code: str
+    arguments: tuple = ()  # if it declares an argument: what each call passes
+
+    def __str__(self):
+        return f"{self.name} = {self.code}" if self.name else self.code
+
+    def uses(self):
+        return re.findall(r"\b[vn]\d+\b", self.code)
+
+
+@dataclass(frozen=True)
+class Case:
+    steps: tuple[Step, ...]
+    call_count: int
+
+    def calls(self):
+        declared = [step.arguments for step in self.steps if step.arguments]
+        return [[passed[call] for passed in declared] for call in range(self.call_count)]
+
+    def build(self):
+        """The variables that the steps leave, `b` among them."""
+        scope = {name: getattr(_core, name) for name in _VOCABULARY} | {"b": _core.Builder()}
+        exec("\n".join(map(str, self.steps)), scope)
+        return scope
+
+    def run(self):
+        return check(self.build()["b"], *self.calls())
+
+    def script(self):
+        body = "\n".join(["b = Builder()", *map(str, self.steps)])
+        names = [name for name in _VOCABULARY if re.search(rf"\b{name}\b", body)]
+        calls = "".join(f"    {call},\n" for call in self.calls())
+        return (
+            f"from fusile._core import {', '.join(names)}\n"
+            "from tests.fuzz.check import check\n"
+            "from tests.fuzz.data import Data\n\n"
+            f"{body}\ncheck(\n    b,\n{calls})\n"
+        )
+
+
+def _stand_in(recipe):
+    if not isinstance(recipe, Data):
+        return recipe
+    dtype = DTYPES[recipe.dtype]
+    word = np.zeros(1, f"u{dtype.bytes}")
+    return dtype, np.ndarray(recipe.shape, word.dtype, word, 0, [0] * len(recipe.shape))
+
+
+def shapes_in(calls, builder, value):
+    """The value's shape in each call. The builder must have no outputs, and gains size outputs."""
+    for extent in builder.shape(value):
+        builder.output_size(extent)
+    sizes = [_core.evaluate(builder, list(map(_stand_in, call)), [])[2] for call in calls]
+    return [tuple(found[len(found) - builder.rank(value) :]) for found in sizes]

@@ -1,0 +1,48 @@
+"""Runs one program at several sizes in a row, and holds each call against the evaluator."""
+
+from collections import Counter
+
+import numpy as np
+
+from fusile import _core
+from fusile._reference import Expectation
+from tests.fuzz.data import Arguments
+
+# What programs may call as a library. It is exact, and shows an operand that arrives askew.
+CALLEES = [lambda x: np.array(np.flip(x))]
+
+
+def _lies_in_data(error):
+    """Such a fault may go unnoticed, in an element that no result needs."""
+    return isinstance(error, _core.OutOfRangeError) or "by zero" in str(error)
+
+
+def _check_refusal(program, arguments, reason):
+    try:
+        program(arguments)
+    except _core.InternalError:
+        raise
+    except _core.Error:
+        return
+    assert _lies_in_data(reason), f"a call ran that should have been refused: {reason}"
+
+
+def check(builder, *calls):
+    """Each call is a list of `Data` and numbers. Returns counts of what was checked."""
+    program, counts = _core.Program(builder, CALLEES), Counter()
+    for recipes in calls:
+        arguments = Arguments(recipes)
+        try:
+            expectation = Expectation(builder, arguments.values, CALLEES)
+        except _core.InternalError:
+            raise
+        except _core.Error as reason:
+            _check_refusal(program, arguments.values, reason)
+            counts["bad calls"] += 1
+            continue
+        expectation.check(program(arguments.values))
+        arguments.check_untouched({position for position, _ in expectation.updates})
+        judged, elements = expectation.coverage()
+        counts.update({"calls": 1, "elements": elements, "elements judged": judged})
+        counts.update(f"{s.schedule} launches" for s in program.last_report().steps if s.schedule)
+    return counts

@@ -1,0 +1,51 @@
+"""A short run of the fuzzer, and the programs that it has caught faults with."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.fuzz import planted
+from tests.fuzz.data import Arguments, Data
+from tests.fuzz.generate import generate
+from tests.fuzz.shrink import shrink
+
+FOUND = sorted((Path(__file__).parents[1] / "fuzz" / "found").glob("*.py"))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_program(target, seed):
+    assert generate(seed).run()["calls"] > 0
+
+
+@pytest.mark.parametrize("script", FOUND, ids=lambda path: path.stem)
+def test_program_that_once_failed(target, script):
+    runpy.run_path(str(script))
+
+
+def test_shrinking_keeps_only_what_the_failure_needs():
+    def fails(case):
+        return "b.concat" in case.script()
+
+    large = next(case for case in map(generate, range(100)) if fails(case) and len(case.steps) > 15)
+    small = shrink(large, fails)
+    assert small.call_count == 1
+    assert all(step.arguments for step in small.steps[:-2])
+    assert fails(small)
+
+
+def test_a_store_into_a_gap_is_noticed():
+    arguments = Arguments([Data("float32", (3,), steps=(2,))])
+    tensor = arguments.values[0]
+    tensor += 1
+    arguments.check_untouched({0})
+    np.lib.stride_tricks.as_strided(tensor, [2], [4])[1] = 0
+    with pytest.raises(AssertionError, match="4 stray bytes"):
+        arguments.check_untouched({0})
+
+
+@pytest.mark.parametrize("fault", planted.FAULTS)
+def test_each_planted_fault_has_its_place(fault):
+    name, right, _ = planted.FAULTS[fault]
+    assert (planted.ROOT / name).read_text().count(right) == 1
