@@ -72,6 +72,7 @@ class Planner {
   runtime::Plan finish(std::vector<int> pinned) && {
     for (const ir::Output& output : graph_.outputs) plan_.outputs.push_back(buffer(output.value));
     plan_.size_outputs = expand(graph_.size_outputs);
+    plan_.definitions = oracle_.long_definitions();
     plan_.guards = without_weaker(oracle_.guards());
     plan_.pinned = std::move(pinned);
     return std::move(plan_);

@@ -58,13 +58,19 @@ class NativeCaller final : public runtime::Caller {
   std::map<int, Held> buffers_;
 };
 
-Report report_on(const ir::Graph& graph, const runtime::Plan& plan,
-                 const std::vector<int64_t>& values) {
-  const std::vector<std::string> names = symbol_names(graph);
+Report report_on(const ir::Graph& graph, const runtime::Plan& plan, std::vector<int64_t> values) {
+  std::vector<std::string> names = symbol_names(graph);
   const auto name_of = [&](sym::Symbol symbol) { return names[symbol.id]; };
   const auto value_of = [&](sym::Symbol symbol) { return values[symbol.id]; };
 
   Report report;
+  for (const auto& [symbol, value] : plan.definitions) {
+    names.resize(symbol.id + 1);
+    values.resize(symbol.id + 1);
+    names.back() = format("size{}", symbol.id);
+    values.back() = sym::evaluate(value, value_of);
+    report.guards.push_back(format("{} = {}", names.back(), to_string(value, name_of)));
+  }
   for (const sym::Cond& guard : plan.guards) report.guards.push_back(to_string(guard, name_of));
   for (const auto& step : plan.steps) {
     if (const auto* call = std::get_if<runtime::Call>(&step)) {

@@ -216,7 +216,8 @@ class Stager {
           .kind = Kind::Scatter, .dtype = node.dtype, .shape = node.shape, .origin = node.origin};
       write.index = ir::identity_index(run.shape);
       // As a parameter, so that runs of like pieces share one kernel.
-      write.index[dim] = write.index[dim] + oracle_.define(start);
+      start = oracle_.define(start);
+      write.index[dim] = write.index[dim] + start;
       start = start + run.shape[dim];
       write.operands = {whole, add(std::move(run))};
       whole = overwrite(std::move(write), -1);

@@ -56,9 +56,8 @@ Value Builder::add(Node node) {
 // The extent of a slice mentions that of its operand several times, so a chain of slices would
 // make formulas of exponential length.
 Expr Builder::shortened(const Expr& extent) {
-  constexpr int64_t kLongest = 32;
-  if (extent.weight() <= kLongest) return extent;
-  std::vector<Definition>& all = graph_.definitions;
+  if (extent.weight() <= sym::kLongFormula) return extent;
+  std::vector<sym::Definition>& all = graph_.definitions;
   size_t& position = definitions_.try_emplace(extent.hash(), all.size()).first->second;
   if (position == all.size() || all[position].value != extent) {
     position = all.size();

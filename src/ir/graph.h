@@ -86,12 +86,6 @@ struct Requirement {
   std::vector<Expr> values;
 };
 
-/// A size symbol that belongs to no argument, and stands for a long formula over earlier symbols.
-struct Definition {
-  sym::Symbol symbol;
-  Expr value;
-};
-
 /// A new tensor with these strides, which must not make elements overlap.
 struct Output {
   Value value;
@@ -107,8 +101,8 @@ struct Update {
 struct Graph {
   std::vector<Node> nodes;
   std::vector<Argument> arguments;
-  std::vector<Definition> definitions;
-  std::vector<Requirement> requirements;  // checked in order
+  std::vector<sym::Definition> definitions;  // of the size symbols that no argument gives
+  std::vector<Requirement> requirements;     // checked in order
   std::vector<Output> outputs;
   std::vector<Update> updates;     // at most one for each argument
   std::vector<Expr> size_outputs;  // integers returned beside the tensors

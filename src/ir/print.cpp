@@ -43,7 +43,7 @@ std::string to_string(const Graph& graph) {
                describe(node));
     }
   }
-  for (const Definition& definition : graph.definitions)
+  for (const sym::Definition& definition : graph.definitions)
     out.line("define {} = {}", Expr(definition.symbol), definition.value);
   for (const Requirement& requirement : graph.requirements)
     out.line("require {}", requirement.cond);

@@ -36,8 +36,11 @@ SizeSolver::SizeSolver(const Graph& graph, sym::Oracle& oracle) : graph_(graph),
   // A definition is solved as late as it can be, when the most is known of its symbols.
   auto definition = graph.definitions.begin();
   const auto define_up_to = [&](Symbol last) {
-    for (; definition != graph.definitions.end() && definition->symbol <= last; ++definition)
-      bindings_[definition->symbol] = (*this)(definition->value);
+    for (; definition != graph.definitions.end() && definition->symbol <= last; ++definition) {
+      const Expr value = (*this)(definition->value);
+      const bool is_long = value.weight() > sym::kLongFormula;
+      bindings_[definition->symbol] = is_long ? oracle_.define(value) : value;
+    }
   };
   for (const Requirement& requirement : graph.requirements) {
     for (const Symbol symbol : requirement.cond.expr.symbols()) define_up_to(symbol);
@@ -230,7 +233,9 @@ std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int
   std::vector<int> pinned;
   for (const Symbol symbol : candidates) {
     const Expr origin = oracle_.expand(symbol);
-    const auto changes = [&](Symbol s) { return changing.contains(s.id); };
+    const auto changes = [&](Symbol s) {
+      return changing.contains(s.id) || s.id >= graph_.symbol_count;
+    };
     if (slow.contains(symbol) || std::ranges::any_of(origin.symbols(), changes)) continue;
     bindings_[symbol] = oracle_.pin(symbol);
     for (const Symbol s : origin.symbols()) pinned.push_back(s.id);

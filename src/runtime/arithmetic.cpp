@@ -43,13 +43,13 @@ Slot Arithmetic::add_product(const std::vector<sym::Atom>& factors) {
 }
 
 Slot Arithmetic::add_atom(const sym::Atom& atom) {
-  if (atom->kind == sym::AtomNode::Kind::Symbol) {
-    ensure(atom->symbol.kind == sym::Symbol::Kind::Size && atom->symbol.id < symbol_count_,
-           "a plan uses only the call's own size symbols");
-    return atom->symbol.id;
-  }
   const sym::Expr alone(atom);
   if (const auto found = known_.find(alone); found != known_.end()) return found->second;
+  if (atom->kind == sym::AtomNode::Kind::Symbol) {
+    ensure(atom->symbol.kind == sym::Symbol::Kind::Size && atom->symbol.id < symbol_count_,
+           "a plan uses only the call's own size symbols and those that it defines");
+    return atom->symbol.id;
+  }
   const Slot a = add(atom->a);
   const Slot b = add(atom->b);
   const Slot slot = append({.op = Instruction::Op::Atom, .atom = atom->kind, .a = a, .b = b});

@@ -18,6 +18,9 @@ class Arithmetic {
   /// Appends what is still missing to work out `e`.
   Slot add(const sym::Expr& e);
   std::vector<Slot> add(std::span<const sym::Expr> expressions);
+  void define(const sym::Definition& definition) {
+    known_.emplace(definition.symbol, add(definition.value));
+  }
 
   Slot symbol_count() const { return symbol_count_; }
   Slot slot_count() const { return symbol_count_ + static_cast<Slot>(instructions_.size()); }

@@ -50,6 +50,7 @@ struct Call {
 };
 
 struct Plan {
+  std::vector<sym::Definition> definitions;  // of further symbols
   std::vector<sym::Cond> guards;
   /// The symbols that were compiled in as constants only for speed.
   std::vector<int> pinned;

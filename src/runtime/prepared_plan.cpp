@@ -20,6 +20,7 @@ std::vector<int> buffers_named(const Call& call) {
 
 PreparedPlan::PreparedPlan(Plan plan, int symbol_count)
     : plan_(std::move(plan)), arithmetic_(symbol_count) {
+  for (const sym::Definition& definition : plan_.definitions) arithmetic_.define(definition);
   for (const sym::Cond& guard : plan_.guards) {
     const Slot value = arithmetic_.add(guard.expr);
     guards_.push_back({value, arithmetic_.slot_count()});

@@ -120,6 +120,14 @@ int64_t evaluate(const Expr& e, const std::function<int64_t(Symbol)>& value);
 std::string to_string(const Expr& e);
 std::string to_string(const Expr& e, const std::function<std::string(Symbol)>& name);
 
+/// A symbol that stands for a formula over earlier symbols. One of more than `kLongFormula` atoms
+/// is passed around by such a name, since each use would cost as much as the formula is long.
+struct Definition {
+  Symbol symbol;
+  Expr value;
+};
+inline constexpr int64_t kLongFormula = 32;
+
 /// A statement about an integer.
 struct Cond {
   enum class Relation : uint8_t { NonNegative, Zero, NonZero };

@@ -58,13 +58,15 @@ Symbol Oracle::define(const Expr& e) {
   hints_.push_back(hint(e));
   definitions_[symbol] = value;
   defined_[value.hash()] = symbol;
+  if (value.weight() > kLongFormula) long_definitions_.push_back({symbol, value});
   return symbol;
 }
 
 Expr Oracle::expand(const Expr& e) const {
   return substitute(e, [&](Symbol symbol) {
     const auto found = definitions_.find(symbol);
-    return found != definitions_.end() ? std::optional(found->second) : std::nullopt;
+    const bool is_short = found != definitions_.end() && found->second.weight() <= kLongFormula;
+    return is_short ? std::optional(found->second) : std::nullopt;
   });
 }
 

@@ -22,19 +22,21 @@ class Oracle {
   Expr resolve(const Expr& e);
   /// The symbol that stands for `e`.
   Symbol define(const Expr& e);
-  /// `e` over the call's own symbols, with those from `define` written out.
+  /// `e` with the symbols from `define` written out, apart from those of `long_definitions`.
   Expr expand(const Expr& e) const;
+  const std::vector<Definition>& long_definitions() const { return long_definitions_; }
 
   const Facts& facts() const { return facts_; }
   /// Records what the guards so far imply, though no proof of it may be found.
   void imply(const Cond& cond) { facts_.assume(cond); }
-  /// Over the call's own symbols.
+  /// Expanded.
   const std::vector<Cond>& guards() const { return guards_; }
 
  private:
   std::vector<int64_t> hints_;
   std::map<Symbol, Expr> definitions_;
   std::map<uint64_t, Symbol> defined_;  // by the hash of the definition
+  std::vector<Definition> long_definitions_;
   Facts facts_;
   std::vector<Cond> guards_;
 };
