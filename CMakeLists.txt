@@ -11,10 +11,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(FUSILE_WARNINGS -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
-# g++ 12 sees impossible copies wherever a literal is joined to a string.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  list(APPEND FUSILE_WARNINGS -Wno-restrict -Wno-stringop-overflow)
-endif()
+# -O3 only adds build time and g++ 12's false warnings: the hot loops are in generated kernels.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 include(cmake/embed.cmake)
 
 if(FUSILE_SANITIZE)

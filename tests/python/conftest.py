@@ -1,5 +1,6 @@
 import functools
 
+import ml_dtypes  # noqa: F401  (lets tests name bfloat16 and float8 to NumPy)
 import pytest
 from processes import GatedCompiler
 
