@@ -47,7 +47,7 @@ typedef struct FusileSimCounters {
   uint64_t local_requests;
   uint64_t barriers;  // Completed bar.sync barriers, once a block rather than once a warp.
   uint64_t tma_copies;
-  uint64_t wgmmas;  // Once a warpgroup.
+  uint64_t wgmmas;                // Once a warpgroup.
   uint64_t watched_bytes_loaded;  // The part of bytes_loaded that is in the watched range.
 } FusileSimCounters;
 

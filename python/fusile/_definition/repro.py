@@ -83,7 +83,12 @@ def script(function: str, inputs: Sequence[Any] | None, device: object = None) -
     if any(map(arrays.is_torch, given)):
         lines = ["import torch", *lines, "torch.manual_seed(0)"]
     if not all(map(arrays.is_torch, given)):
-        lines = ["import ml_dtypes", "import numpy as np", *lines, "random = np.random.default_rng(0)"]
+        lines = [
+            "import ml_dtypes",
+            "import numpy as np",
+            *lines,
+            "random = np.random.default_rng(0)",
+        ]
     lines += ["inputs = [", *(f"    {_input_source(value)}," for value in inputs), "]"]
     place = "" if device is None else f", device={device if type(device) is int else str(device)!r}"
     return "\n".join([*lines, f"outputs = fd.execute(inputs{place})", ""])
