@@ -1,5 +1,6 @@
 """nvFuser's description of a layout: contiguity flags in memory order, and a stride order."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -43,28 +44,34 @@ def compute_tensor_descriptor(
 def require_layout(builder: Builder, node: Value, order: Sequence[int], flags: Contiguity) -> None:
     """Makes calls keep the promises of `flags`, which describe the axes in `order`."""
     shape = builder.shape(node)
-    # A stride means nothing in an empty tensor, or along an extent of 1. Each condition is a
-    # product that those cases make zero, so it is one guard and splits no plan.
-    matters = math.prod(shape, start=Size(1))
-    loose, expected = Size(1), Size(1)
+    count = math.prod(shape, start=Size(1))
+
+    def agree(stride: Size, wanted: Size, *extents: Size) -> Cond:
+        """A stride means nothing in an empty tensor, or along an extent of 1. As one condition,
+        those cases split no plan."""
+        slack = [Size.max(stride - wanted, wanted - stride), *(extent - 1 for extent in extents)]
+        return Cond.at_most(functools.reduce(Size.min, slack, count), 0)
+
+    expected = Size(1)
+    loose: list[Size] = []  # the extent of the last axis that promised nothing
     for dim, flag in zip(reversed(order), reversed(flags), strict=True):
         extent, stride = shape[dim], builder.stride(node, dim)
         if extent.constant == 1:
             continue
         if flag is None:
             builder.require(
-                Cond.equal(stride * (extent - 1) * matters, 0),
+                agree(stride, Size(0), extent),
                 f"axis {dim} is declared expanded (contiguity None), but its stride is {{}}, not "
                 "0. Pass an expanded tensor, or declare that axis with False.",
                 [stride],
             )
         elif flag:
             builder.require(
-                Cond.equal((stride - expected) * (extent - 1) * loose * matters, 0),
+                agree(stride, expected, extent, *loose),
                 f"axis {dim} is declared contiguous, but its stride is {{}}, not {{}}. "
                 "Pass a contiguous tensor, or declare that axis's contiguity False.",
                 [stride, expected],
             )
             expected *= extent
         else:
-            loose, expected = extent - 1, stride * extent
+            loose, expected = [extent], stride * extent
