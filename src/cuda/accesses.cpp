@@ -12,18 +12,11 @@ using sym::Cond;
 std::optional<int64_t> slack(const Cond& a, const Cond& b) {
   if (a == b) return 0;
   if (a.relation != Cond::Relation::NonNegative || a.relation != b.relation) return std::nullopt;
-  return (a.expr - b.expr).constant();
+  if (without_constant(a.expr) != without_constant(b.expr)) return std::nullopt;
+  return a.expr.constant_part() - b.expr.constant_part();
 }
 
 bool implies(const Cond& a, const Cond& b) { return slack(b, a).value_or(-1) >= 0; }
-
-/// Those of `claims` that `known` does not imply.
-When unproved(When claims, const When& known) {
-  std::erase_if(claims, [&](const Cond& claim) {
-    return std::ranges::any_of(known, [&](const Cond& cond) { return implies(cond, claim); });
-  });
-  return claims;
-}
 
 /// Exactly when `a` or `b` holds, if one list can say that.
 std::optional<When> either(const When& a, const When& b) {
@@ -60,6 +53,13 @@ struct Neighbours {
 };
 
 }  // namespace
+
+When unproved(When claims, const When& known) {
+  std::erase_if(claims, [&](const Cond& claim) {
+    return std::ranges::any_of(known, [&](const Cond& cond) { return implies(cond, claim); });
+  });
+  return claims;
+}
 
 std::optional<When> conjoin(const When& when) {
   When kept;

@@ -10,6 +10,8 @@ using kernel::Id;
 /// Conditions that must all hold. Two are alike if they are bounds that differ by a constant.
 using When = std::vector<sym::Cond>;
 
+/// Those of `claims` that do not follow from one of `known` that is alike.
+When unproved(When claims, const When& known);
 /// Keeps the strongest of those that are alike. Nothing if two of them exclude each other.
 std::optional<When> conjoin(const When& when);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 
@@ -22,11 +23,6 @@ std::string digits(Args... args) {
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), args...).ptr};
 }
 
-void add_range(const Expr& position, const Expr& extent, When& when) {
-  when.push_back({position});
-  when.push_back(sym::less(position, extent));
-}
-
 }  // namespace
 
 std::string type_name(DType dtype) { return std::string(ir::info(dtype).code); }
@@ -37,6 +33,7 @@ std::string spell(const ir::Literal& literal) {
   if (ir::is_integer(literal.dtype) && literal.integer() != INT64_MIN) {
     return format("{}({})", type, literal.integer());
   }
+  if (ir::is_float(literal.dtype) && literal.bits == 0) return type + "{}";
   if (literal.dtype == DType::F32 && std::isnormal(static_cast<float>(literal.real()))) {
     return digits(static_cast<float>(literal.real()), std::chars_format::scientific) + "f";
   }
@@ -64,16 +61,24 @@ Emitter::Emitter(kernel::Kernel scheduled, sym::Oracle& oracle)
   for (const kernel::Axis& axis : axes_) {
     const sym::Cond is_positive = sym::less(0, axis.extent);
     if (!oracle.facts().proves(is_positive)) oracle.imply(is_positive);
+    guards_[axis.var] = {axis.extent, new_symbol(), new_symbol()};
   }
   // The facts hold for every thread, so these conditions fold away only where no thread is outside.
   for (Id id = 0; id < guarded_.size(); ++id) {
     Instr& instr = guarded_[id];
     if (instr.kind != Kind::Load && instr.kind != Kind::Bound && instr.kind != Kind::NonZero)
       continue;
-    for (const kernel::Axis& axis : axes_) {
-      if (dependence.on(id, axis.var)) add_range(axis.var, axis.extent, instr.when);
+    for (const auto& [var, guard] : guards_) {
+      if (!dependence.on(id, var)) continue;
+      instr.when.insert(instr.when.end(), {{guard.has_started}, {guard.has_not_ended}});
     }
   }
+}
+
+void Emitter::open_if(const When& when) {
+  open("if ({})", text(when));
+  const When added = tidy(when).value_or(When());
+  scope_.holds.insert(scope_.holds.end(), added.begin(), added.end());
 }
 
 void Emitter::close() {
@@ -83,7 +88,7 @@ void Emitter::close() {
 }
 
 Expr Emitter::variable(const std::optional<Expr>& extent) {
-  const sym::Symbol symbol{sym::Symbol::Kind::Loop, next_variable_++};
+  const sym::Symbol symbol = new_symbol();
   if (extent) {
     facts_.bound(symbol, *extent);
   } else {
@@ -115,6 +120,17 @@ Expr Emitter::define_or_return(const Expr& value, const Expr& extent) {
   return index;
 }
 
+Expr Emitter::misalignment(const Expr& offset, int lanes) {
+  Expr excess = define(format("({}) & {}", text(offset), lanes - 1), lanes);
+  const auto [difference, is_new] = misalignments_.try_emplace(excess.symbol().value());
+  if (is_new) {
+    const Expr vector = new_symbol();  // of either sign
+    line("const I {} = ({}) >> {};", text(vector), text(offset), std::countr_zero(unsigned(lanes)));
+    difference->second = offset - vector * lanes;
+  }
+  return excess;
+}
+
 Expr Emitter::block() {
   return define(std::string(wide_ ? "I(blockIdx.y) * gridDim.x + blockIdx.x" : "blockIdx.x"));
 }
@@ -134,21 +150,58 @@ std::string Emitter::text(const When& when) {
   });
 }
 
+const std::optional<When>& Emitter::decide(const sym::Cond& cond) {
+  const auto [found, is_new] = decided_.try_emplace(cond);
+  if (is_new) {
+    const sym::Cond tight = alignment.tighten(cond);
+    const std::optional<bool> holds = facts_.decide(tight);
+    if (holds != false) found->second = holds ? When() : When{tight};
+  }
+  return found->second;
+}
+
+void Emitter::equate(const sym::Cond& cond, const sym::Cond& equivalent) {
+  const std::optional<When> rest = decide(equivalent);
+  decided_.try_emplace(cond, rest);
+}
+
 std::optional<When> Emitter::tidy(const When& when) {
   When open;
   for (const sym::Cond& cond : when) {
-    const sym::Cond tight = alignment.tighten(cond);
-    const std::optional<bool> holds = facts_.decide(tight);
-    if (holds == false) return std::nullopt;
-    if (!holds) open.push_back(tight);
+    const std::optional<When>& rest = decide(cond);
+    if (!rest) return std::nullopt;
+    open.insert(open.end(), rest->begin(), rest->end());
   }
-  return conjoin(open);
+  return conjoin(unproved(std::move(open), scope_.holds));
+}
+
+// A condition that is left open hides behind a symbol, or every load would try to prove it again.
+Expr Emitter::mask(const sym::Cond& cond) {
+  const std::optional<When> rest = decide(cond);
+  if (!rest || rest->empty()) return rest ? 0 : -1;
+  const auto [found, is_new] = masks_.try_emplace(rest->front());
+  if (is_new) {
+    found->second = new_symbol();
+    decided_[{found->second}] = rest;
+  }
+  return found->second;
+}
+
+When Emitter::masked(When when) {
+  for (sym::Cond& cond : when) cond = {mask(cond)};
+  return when;
 }
 
 Point Emitter::at(Position position) {
-  const auto substitute = [position](sym::Symbol symbol) {
-    const auto found = position.find(symbol);
-    return found != position.end() ? std::optional(found->second) : std::nullopt;
+  Position values = position;
+  for (const auto& [var, at] : position) {
+    const Guard& guard = guards_.at(var);
+    values[guard.has_started] = mask({at});
+    values[guard.has_not_ended] = mask(sym::less(at, guard.extent));
+  }
+  const auto substitute = [values = std::move(values)](sym::Symbol symbol) {
+    const auto found = values.find(symbol);
+    return found != values.end() ? std::optional(found->second) : std::nullopt;
   };
   return {std::move(position), {guarded_, builder_, substitute, facts_}};
 }
@@ -157,7 +210,8 @@ When Emitter::inside(const Point& point, std::span<const kernel::Axis> axes) {
   When when;
   for (const kernel::Axis& axis : axes) {
     const auto found = point.position.find(axis.var);
-    if (found != point.position.end()) add_range(found->second, axis.extent, when);
+    if (found == point.position.end()) continue;
+    when.insert(when.end(), {{found->second}, sym::less(found->second, axis.extent)});
   }
   return tidy(when).value_or(When{{-1}});
 }
@@ -171,11 +225,12 @@ Id Emitter::given(const std::string& text, DType dtype) {
 Id Emitter::load(int slot, const Expr& offset, const When& when) {
   const DType dtype = buffers_[slot].dtype;
   return builder_.add(
-      {.kind = Kind::Load, .dtype = dtype, .slot = slot, .index = offset, .when = when}, facts_);
+      {.kind = Kind::Load, .dtype = dtype, .slot = slot, .index = offset, .when = masked(when)},
+      facts_);
 }
 
 Id Emitter::select(const When& when, Id value, Id otherwise) {
-  const Id test = builder_.add({.kind = Kind::Test, .when = when}, facts_);
+  const Id test = builder_.add({.kind = Kind::Test, .when = masked(when)}, facts_);
   return builder_.apply(ir::Op::Where, body_[value].dtype, {test, value, otherwise});
 }
 
@@ -217,6 +272,15 @@ std::string Emitter::name(Id value) const { return scope_.names.at(value); }
 
 void Emitter::write_value(Id id) {
   const Instr& instr = body_[id];
+  if (instr.kind == Kind::Apply && instr.op == ir::Op::Where) {
+    // Padding with zeros comes with the load.
+    const Instr &test = body_[instr.args[0]], &otherwise = body_[instr.args[2]];
+    if (test.kind == Kind::Test && otherwise.kind == Kind::Constant &&
+        otherwise.literal.bits == 0 && is_zero_unless(instr.args[1], test.when)) {
+      scope_.names[id] = name(instr.args[1]);
+      return;
+    }
+  }
   const std::string value = expression(instr);
   if (instr.kind == Kind::Constant || instr.kind == Kind::Row || instr.kind == Kind::Scalar) {
     scope_.names[id] = value;

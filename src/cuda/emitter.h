@@ -45,6 +45,8 @@ class Emitter {
     out_.open(pattern, args...);
     outer_scopes_.push_back(scope_);
   }
+  /// Opens a branch, in which nothing tests `when` again.
+  void open_if(const When& when);
   void close();
   /// A name that has not been used yet.
   std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_used_++); }
@@ -56,10 +58,14 @@ class Emitter {
   Expr define(const Expr& value, const std::optional<Expr>& extent = {});
   /// Threads for which the value is not below `extent` return.
   Expr define_or_return(const Expr& value, const Expr& extent);
+  /// `offset % lanes`, in such a way that `offset` less this is seen to be aligned.
+  Expr misalignment(const Expr& offset, int lanes);
   /// The number of this block. There may be more than `finish` asked for.
   Expr block();
   std::string text(const Expr& index);
   std::string text(const When& when);
+  /// From now on `cond` is tested as `equivalent`.
+  void equate(const sym::Cond& cond, const sym::Cond& equivalent);
   const sym::Facts& facts() const { return facts_; }
 
   // Values.
@@ -93,17 +99,34 @@ class Emitter {
 
  private:
   struct Scope {
+    When holds;
     std::map<Id, std::string> names;
     std::map<std::string, std::string> values;  // by their text
     std::map<std::string, Expr> indices;        // likewise
   };
 
+  /// Stands in the body for the two ends of an axis. Each symbol is not negative if its end holds.
+  struct Guard {
+    Expr extent;
+    sym::Symbol has_started, has_not_ended;
+  };
+  struct Hash {
+    size_t operator()(const sym::Cond& cond) const { return cond.expr.hash(); }
+  };
+
+  sym::Symbol new_symbol() { return {sym::Symbol::Kind::Loop, next_variable_++}; }
+  /// What is left to test of a condition, or nothing if it cannot hold.
+  const std::optional<When>& decide(const sym::Cond& cond);
+  Expr mask(const sym::Cond& cond);
+  When masked(When when);
   std::vector<Id> missing(const std::vector<Id>& values) const;
   void write_value(Id id);
   std::string expression(const kernel::Instr& instr);
   void write_loads(const std::vector<Id>& loads);
   void write_load(const std::vector<Access>& vector);
   void write_store(const std::vector<Access>& vector);
+  std::vector<std::vector<Access>> into_vectors(std::vector<Access> accesses) const;
+  bool is_zero_unless(Id value, const When& when);
   std::string address(const Access& access);
   std::string each_condition(const std::vector<Access>& vector);
   std::optional<When> tidy(const When& when);
@@ -119,6 +142,11 @@ class Emitter {
   kernel::Body guarded_, body_;
   kernel::Builder builder_{body_};
   std::vector<std::string> givens_;
+  std::map<sym::Symbol, Guard> guards_;  // by axis
+  std::unordered_map<sym::Cond, std::optional<When>, Hash> decided_;
+  std::unordered_map<sym::Cond, Expr, Hash> masks_;
+  std::map<sym::Symbol, Expr> misalignments_;  // each as the difference that it is
+  std::map<Id, When> loaded_when_;
   Scope scope_;
   std::vector<Scope> outer_scopes_;
   Writer preamble_, out_;

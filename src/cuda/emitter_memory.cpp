@@ -12,6 +12,25 @@ Access Emitter::access(Point& point, const kernel::Effect& effect) {
   return {here.slot, here.offset, inside(point), {here.value}, here.combiner};
 }
 
+std::vector<std::vector<Access>> Emitter::into_vectors(std::vector<Access> accesses) const {
+  for (Access& access : accesses) {
+    for (const auto& [symbol, difference] : misalignments_) {
+      access.offset = sym::substitute(access.offset, symbol, difference);
+    }
+  }
+  return join_accesses(std::move(accesses), buffers_, alignment);
+}
+
+bool Emitter::is_zero_unless(Id value, const When& when) {
+  const Instr& instr = body_[value];
+  if (instr.kind == Instr::Kind::Apply && instr.op == ir::Op::Cast) {
+    return is_zero_unless(instr.args[0], when);
+  }
+  const auto loaded = loaded_when_.find(value);
+  const std::optional<When> claims = loaded != loaded_when_.end() ? tidy(when) : std::nullopt;
+  return claims && unproved(*claims, loaded->second).empty();
+}
+
 void Emitter::write_loads(const std::vector<Id>& loads) {
   std::vector<Access> accesses;
   for (const Id id : loads) {
@@ -22,7 +41,7 @@ void Emitter::write_loads(const std::vector<Id>& loads) {
       scope_.names[id] = spell({load.dtype, 0});
     }
   }
-  for (const auto& vector : join_accesses(merge_loads(std::move(accesses)), buffers_, alignment)) {
+  for (const auto& vector : into_vectors(merge_loads(std::move(accesses)))) {
     write_load(vector);
   }
 }
@@ -41,7 +60,10 @@ void Emitter::write_load(const std::vector<Access>& vector) {
     line("else if ({}) {} = load_some({}, {});", text(any), loaded, from, each_condition(vector));
   }
   for (size_t i = 0; i < vector.size(); ++i) {
-    for (const Id id : vector[i].values) scope_.names[id] = format("{}[{}]", loaded, i);
+    for (const Id id : vector[i].values) {
+      scope_.names[id] = format("{}[{}]", loaded, i);
+      loaded_when_[id] = vector[i].when;
+    }
   }
 }
 
@@ -63,7 +85,7 @@ void Emitter::store(std::vector<Access> accesses, std::vector<Id> values) {
     values.insert(values.end(), used.begin(), used.end());
   }
   compute(values);
-  for (const auto& vector : join_accesses(std::move(accesses), buffers_, alignment)) {
+  for (const auto& vector : into_vectors(std::move(accesses))) {
     write_store(vector);
   }
 }

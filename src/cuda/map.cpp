@@ -25,21 +25,21 @@ void write_stage(Emitter& e, const kernel::Stage& stage, const Tiling& tiling, i
 }  // namespace
 
 // Each stage has a run of blocks to itself.
-Code schedule_map(Emitter& e) {
+Code schedule_map(Emitter& e, int most_lanes) {
   const Expr block = e.block();
   Expr blocks = 0;
   for (const kernel::Stage& stage : e.kernel.stages) {
     std::vector<kernel::Axis> axes = e.kernel.outer;
     axes.insert(e.kernel.across ? axes.begin() : axes.end(), stage.axes.begin(), stage.axes.end());
-    const Tiling tiling = tile(e, axes, stage.effects, {.may_shift = true, .may_cut = true});
+    const Tiling tiling = tile(e, axes, stage.effects,
+                               {.most_lanes = most_lanes, .may_shift = true, .may_cut = true});
     const bool is_small = e.facts().proves(sym::at_most(tiling.units(), kThreads));
     const int unroll = is_small ? 1 : tiling.units_for(kBytesInFlight);
     const Expr start = blocks;
     blocks = blocks + ceil_div(tiling.units(), kThreads * unroll);
 
     const bool is_alone = e.kernel.stages.size() == 1;
-    if (!is_alone)
-      e.open("if ({})", e.text({sym::at_most(start, block), sym::less(block, blocks)}));
+    if (!is_alone) e.open_if({sym::at_most(start, block), sym::less(block, blocks)});
     write_stage(e, stage, tiling, unroll, e.define(block - start));
     if (!is_alone) e.close();
   }

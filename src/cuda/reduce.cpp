@@ -21,6 +21,19 @@ struct Sample {
   int lane;  // within the unit, counting through the rows
 };
 
+/// A variable that a thread combines values into.
+struct Update {
+  std::string name;
+  ir::Op op;
+  Id value;
+};
+
+/// An array with an element for each of the thread's rows: a row result, or a scan's carry.
+struct Total {
+  std::string name;
+  Effect effect;
+};
+
 class RowWriter {
  public:
   RowWriter(Emitter& emitter, const Gpu& gpu)
@@ -43,12 +56,13 @@ class RowWriter {
                                      : layout_.outer.units();
     const Expr in_block = team_.is_block ? team_.columns : kBlockThreads / team_.threads;
     const Expr own = team_.is_block ? column_ : thread / size * team_.columns + column_;
-    const Expr job = e_.block() * in_block + own;
+    const Expr blocks = ceil_div(jobs, in_block);
     // Threads may only leave with all those that they would shuffle or wait with.
     is_free_ = team_.threads == 1 || (team_.columns == 1 && (team_.is_block || size == kWarp));
-    const Expr index = is_free_ ? e_.define_or_return(job, jobs) : e_.define(job);
+    const Expr index = is_free_ ? e_.define_or_return(e_.block() * in_block + own, jobs)
+                                : e_.define_or_return(e_.block(), blocks) * in_block + own;
     kernel_.chunks ? write_chunk(index) : write_row(layout_.outer.locate(e_, index, {}));
-    return e_.finish("reduce", ceil_div(jobs, in_block), threads,
+    return e_.finish("reduce", blocks, threads,
                      static_cast<int>(threads.constant().value_or(kLargestTeam)));
   }
 
@@ -108,10 +122,28 @@ class RowWriter {
       const std::vector<Total> totals = declare_totals(stage, rows.size());
       const bool loops = team_.keeps != Keeps::Registers && !stage.axes.empty();
       std::vector<Sample> samples = take(i, rows, loops ? open_loop(i, rows) : first_);
-      write_effects(i, samples, totals);
+      loops ? write_turn(i, samples, totals) : write_effects(i, samples, totals);
       if (loops) e_.close();
       share_totals(totals, rows.size());
     }
+  }
+
+  /// Only the turns at a row's ends need masks, so the others get a body of their own. In a scan
+  /// every thread must take the same path.
+  void write_turn(size_t stage, std::vector<Sample>& samples, const std::vector<Total>& totals) {
+    const Expr units = layout_.inner[stage].units();
+    When whole{sym::less(samples.back().unit, units)};
+    for (const Sample& sample : samples) {
+      const When inside = in_row(sample, stage);
+      whole.insert(whole.end(), inside.begin(), inside.end());
+    }
+    if (layout_.running || e_.text(whole) == "true") return write_effects(stage, samples, totals);
+    e_.open_if(whole);
+    write_effects(stage, samples, totals);
+    e_.close();
+    e_.open("else if ({})", e_.text(When{sym::less(samples[0].unit, units)}));
+    write_effects(stage, samples, totals);
+    e_.close();
   }
 
   bool updates_in_place(const kernel::Stage& stage) const {
@@ -142,13 +174,12 @@ class RowWriter {
     }
     e_.compute(invariants);
 
-    // In a scan every thread takes part in every step.
-    const Expr units = layout_.inner[index].units(), unit = e_.variable(units);
-    const std::string name = e_.text(unit);
+    const Expr at_once = team_.threads * team_.unroll;
+    const Expr turns = ceil_div(layout_.inner[index].units(), at_once), turn = e_.variable(turns);
+    const std::string name = e_.text(turn);
     e_.line("#pragma unroll 1");
-    e_.open("for (I {} = {}; {} < {}; {} += {})", name, e_.text(layout_.running ? 0 : first_), name,
-            e_.text(units), name, e_.text(team_.threads * team_.unroll));
-    return layout_.running ? unit + first_ : unit;
+    e_.open("for (I {} = 0; {} < {}; ++{})", name, name, e_.text(turns), name);
+    return turn * at_once + first_;
   }
 
   Point at(Position position, size_t row) {
@@ -189,19 +220,6 @@ class RowWriter {
   ir::Literal identity(const Effect& effect) const {
     return ir::identity(*effect.combiner, dtype(effect));
   }
-
-  /// A variable that a thread combines values into.
-  struct Update {
-    std::string name;
-    ir::Op op;
-    Id value;
-  };
-
-  /// An array with an element for each of the thread's rows: a row result, or a scan's carry.
-  struct Total {
-    std::string name;
-    Effect effect;
-  };
 
   std::vector<Total> declare_totals(const kernel::Stage& stage, size_t rows) {
     std::vector<Total> totals;

@@ -62,6 +62,7 @@ class Planner {
     }
     layout_.team = choose_team(job, e_.oracle);
     if (layout_.team.keeps != Team::Keeps::Shared) layout_.stashed.clear();
+    spare_masks();
     return std::move(layout_);
   }
 
@@ -111,6 +112,17 @@ class Planner {
           layout_.stashed.insert(*first);
         }
       }
+    }
+  }
+
+  // A shifted row is a little longer in units than in elements. So that it needs its last unit
+  // almost, but not quite, shows that it fills the one before.
+  void spare_masks() {
+    const Team& team = layout_.team;
+    for (const Tiling& tiling : layout_.inner) {
+      if (!tiling.origin || team.threads != kWarp || tiling.axes.size() > 1) continue;
+      e_.oracle.ask(
+          sym::at_most(kWarp * (team.unroll - 1) * tiling.points(), tiling.axes[0].extent));
     }
   }
 

@@ -33,7 +33,9 @@ bool needs_teams(const kernel::Kernel& kernel) {
 }  // namespace
 
 fusion::Limits fusion_limits() {
-  return {.pinned_extent = 256,
+  // A row of known length needs no masks, which saves up to a third of the instructions and of the
+  // registers. Most such lengths are a model's own and never change; the rest cost one compile.
+  return {.pinned_extent = 65536,
           // One block reads this much in about the time that a second launch would take.
           .short_row = 65536,
           .enough_rows = 64,
@@ -56,11 +58,13 @@ Code schedule(kernel::Kernel kernel, sym::Oracle& oracle, const Gpu& gpu) {
       return oracle.ask(sym::at_most(kShortestTransposed, axis.extent));
     };
     const std::vector<kernel::Axis>& axes = emitter.kernel.outer;
-    if (is_long(axes[transposes->axis]) && is_long(axes.back())) {
+    // Vectors along so short an axis are not worth the guards.
+    if (!is_long(axes.back())) return schedule_map(emitter, 1);
+    if (is_long(axes[transposes->axis])) {
       if (std::optional<Code> code = schedule_transpose(emitter, *transposes)) return *code;
     }
   }
-  return schedule_map(emitter);
+  return schedule_map(emitter, kVectorBytes);
 }
 
 }  // namespace fusile::cuda

@@ -14,7 +14,7 @@ Code schedule(kernel::Kernel kernel, sym::Oracle& oracle, const Gpu& gpu);
 class Emitter;
 
 /// Points that have nothing to say to each other: each thread takes a few vectors of them.
-Code schedule_map(Emitter& emitter);
+Code schedule_map(Emitter& emitter, int most_lanes);
 
 /// A map whose operands disagree on the fastest axis: each block turns a tile in shared memory.
 /// Nothing if the tiles would be too large.

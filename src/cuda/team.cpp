@@ -85,10 +85,15 @@ Team team_for_rows(const Job& job, sym::Oracle& oracle) {
     return team;
   }
 
-  team.unroll = unroll_for(job, oracle);
-  team.threads = kWarp;
-  if (oracle.ask(at_most(job.length, kWarp * team.unroll))) return team;
+  // One warp has no other way to fit itself to the row, and only its last unit then needs a mask.
+  if (oracle.ask(at_most(job.length, kWarp * job.most_unroll))) {
+    team.threads = kWarp;
+    team.unroll = 1;
+    while (!oracle.ask(at_most(job.length, kWarp * team.unroll))) ++team.unroll;
+    return team;
+  }
 
+  team.unroll = unroll_for(job, oracle);
   const Expr warps = min(sym::ceil_div(job.length, kWarp * team.unroll), kLargestTeam / kWarp);
   team.threads = kWarp * named(warps, 2, oracle);
   team.is_block = true;

@@ -185,7 +185,7 @@ class Tiler {
     if (lanes == 1) return extent;
     if (is_last && tiling_.origin) return ceil_div(extent + (lanes - 1), lanes);
     if (e_.alignment.known(extent) < lanes) return ceil_div(extent, lanes);
-    Expr count = Alignment::quotient(extent, lanes);
+    Expr count = sym::simplify(Alignment::quotient(extent, lanes), e_.facts());
     if (!e_.facts().proves(sym::less(0, count))) e_.oracle.imply(sym::less(0, count));
     return count;
   }
@@ -219,6 +219,10 @@ std::vector<Position> Tiling::locate(Emitter& emitter, const Expr& unit,
                           i == 1 && is_inside ? std::optional(counts[0]) : std::nullopt);
   }
   if (!axes.empty()) digits[0] = rest;
+  // So the mask needs no division.
+  if (axes.size() > 1 && rest.varies()) {
+    emitter.equate(sym::less(rest, counts[0]), sym::less(unit, units()));
+  }
 
   std::vector<Position> positions{outer};
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -227,8 +231,7 @@ std::vector<Position> Tiling::locate(Emitter& emitter, const Expr& unit,
     for (Position& position : positions) {
       Expr first = digits[i] * lanes[i];
       if (is_last && origin) {
-        const Expr start = emitter.at(position).rewrite(*origin);
-        first = first + sym::simplify(start / lanes[i], emitter.facts()) * lanes[i] - start;
+        first = first - emitter.misalignment(emitter.at(position).rewrite(*origin), lanes[i]);
       }
       for (int part = 0; part < (is_last ? parts : 1); ++part) {
         for (int lane = 0; lane < lanes[i]; ++lane) {

@@ -47,9 +47,11 @@ class Transposer {
     thread_ = e_.define("threadIdx.x", kThreads);
     for (const Id id : values_)
       slots_.push_back(e_.share(e_.kernel.body[id].dtype, kRows * columns_));
+    const int width =
+        tile(e_, {along_}, e_.kernel.stages[0].effects, {.most_lanes = columns_ / 8}).points();
     fill();
     e_.line("__syncthreads();");
-    drain();
+    drain(width);
     return e_.finish("transpose", tiles.units(), kThreads, kThreads);
   }
 
@@ -91,18 +93,23 @@ class Transposer {
           const Expr column = (word + first_word) * packed_ + i / run_;
           Point point = at(row, column);
           for (size_t v = 0; v < values_.size(); ++v) {
-            stores.push_back(
-                {slots_[v], offset(values_[v], row, column), {}, {point.rewrite(values_[v])}});
+            stores.push_back({slots_[v],
+                              offset(values_[v], row, column),
+                              e_.inside(point),
+                              {point.rewrite(values_[v])}});
           }
         }
       }
     }
+    // Each store is of a whole word, whether or not all of it lies inside the tensor.
+    e_.open_if(when_any(stores));
+    for (Access& store : stores) store.when.clear();
     e_.store(std::move(stores));
+    e_.close();
   }
 
-  void drain() {
+  void drain(int width) {
     const std::vector<kernel::Effect>& effects = e_.kernel.stages[0].effects;
-    const int width = tile(e_, {along_}, effects, {.most_lanes = columns_ / 8}).points();
     const int readers = columns_ / width;
     const Expr reader = e_.define(thread_ % readers, readers);
     const Expr own_row = e_.define(thread_ / readers, kThreads / readers);
@@ -113,13 +120,15 @@ class Transposer {
         const Expr row = own_row + first_row, column = reader * width + lane;
         Point point = at(row, column);
         for (size_t v = 0; v < values_.size(); ++v) {
-          point.rewrite.replace(values_[v],
-                                e_.load(slots_[v], offset(values_[v], row, column), {}));
+          point.rewrite.replace(
+              values_[v], e_.load(slots_[v], offset(values_[v], row, column), e_.inside(point)));
         }
         for (const kernel::Effect& effect : effects) stores.push_back(e_.access(point, effect));
       }
     }
+    e_.open_if(when_any(stores));
     e_.store(std::move(stores));
+    e_.close();
   }
 
   Emitter& e_;

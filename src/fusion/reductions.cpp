@@ -84,7 +84,7 @@ Value ReductionSplitter::by_pieces(ir::Node node, const Task& task, int64_t piec
 
   ir::Node padded{Kind::Concat, node.dtype, shape};
   padded.shape[cut] = runs * run;
-  if (padded.shape != shape) {
+  if (!oracle.ask(sym::equal(shape[cut] % run, 0))) {
     ir::Node padding{Kind::View, node.dtype, shape};
     padding.shape[cut] = runs * run - shape[cut];
     padding.operands = {

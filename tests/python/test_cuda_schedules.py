@@ -10,6 +10,7 @@ from fusile.pytorch_utils import torch_dtype_to_nvfuser_dtype
 GPUS = ["cuda-sim", "cuda"] if has_gpu() else ["cuda-sim"]
 pytestmark = pytest.mark.parametrize("target", GPUS, indirect=True)
 slow = pytest.mark.slow
+fixed_or_not = pytest.mark.parametrize("fixed", [False, pytest.param(True, marks=slow)])
 f8, bf16, f32, f64 = torch.float8_e4m3fn, torch.bfloat16, torch.float32, torch.float64
 
 
@@ -23,7 +24,7 @@ def randn(target, *shape, dtype=f32):
 
 
 def run(body, *inputs, fixed=False):
-    """The outputs, and the source of their kernels."""
+    """The outputs, and the source of their kernels. Unless `fixed`, no extent is compiled in."""
     with FusionDefinition() as fd:
         tensors = [
             fd.define_tensor(
@@ -34,6 +35,8 @@ def run(body, *inputs, fixed=False):
         ]
         for output in body(fd, *tensors):
             fd.add_output(output)
+    if not fixed:
+        fd.execute([x[(slice(2),) * x.ndim] for x in inputs])  # so that the next call changes them
     outputs = fd.execute(inputs)
     source = fd.fec.get_cuda_kernel(inputs)
     assert source.count(" 0 bytes spill stores") == source.count("__global__") > 0
@@ -58,6 +61,7 @@ def softmax_and_peak(dim):
     return body
 
 
+@fixed_or_not
 @pytest.mark.parametrize(
     ("shape", "dim", "dtype", "sign"),
     [
@@ -77,9 +81,9 @@ def softmax_and_peak(dim):
         case((1500, 13), 0, f32, "publish", marks=slow),
     ],
 )
-def test_softmax(target, shape, dim, dtype, sign):
+def test_softmax(target, shape, dim, dtype, sign, fixed):
     x = randn(target, *shape, dtype=dtype)
-    outputs, source = run(softmax_and_peak(dim), x)
+    outputs, source = run(softmax_and_peak(dim), x, fixed=fixed)
     assert_near(outputs, [x.double().softmax(dim), x.double().amax(dim, keepdim=True)])
     assert sign in source
 
