@@ -84,6 +84,12 @@ def address(array):
     return ctypes.c_void_p(array.ctypes.data)
 
 
+def read_counters():
+    counters = np.zeros((), COUNTERS)
+    library().fusile_sim_read_counters(address(counters))
+    return {name: counters[name].tolist() for name in COUNTERS.names}
+
+
 def aligned(array, alignment=256):
     """A copy that starts where a device allocation might."""
     array = np.asarray(array)
@@ -157,6 +163,4 @@ class Module:
         finally:
             for array in ranges:
                 library().fusile_sim_undeclare(address(array), ctypes.c_size_t(array.nbytes))
-        counters = np.zeros((), COUNTERS)
-        library().fusile_sim_read_counters(address(counters))
-        return {name: counters[name].tolist() for name in COUNTERS.names}
+        return read_counters()
