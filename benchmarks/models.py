@@ -60,7 +60,7 @@ def decoding(model: Any, forward: Callable[..., Any], size: Size) -> Job:
     @torch.no_grad()
     def decode() -> list[torch.Tensor]:
         cache.reset()
-        return [forward(token, past_key_values=cache, use_cache=True).logits for token in tokens]
+        return [forward(token, cache=cache, use_cache=True).logits for token in tokens]
 
     return decode
 

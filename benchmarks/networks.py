@@ -128,6 +128,6 @@ def cache_for(model: Any, length: int) -> Any:
     cache = transformers.StaticCache(config=model.config, max_cache_len=length)
     with torch.no_grad():
         token = torch.zeros(1, 1, dtype=torch.int64, device=model.device)
-        model(token, past_key_values=cache, use_cache=True)
+        model(token, cache=cache, use_cache=True)
     cache.reset()
     return cache

@@ -18,9 +18,9 @@ import fusile
 def generate(model: Any, step: Callable[..., Any], prompt: torch.Tensor, count: int) -> list[int]:
     """Greedy decoding. The model reads the prompt, and `step` each token after it."""
     cache = StaticCache(config=model.config, max_cache_len=prompt.shape[1] + count)
-    tokens = [model(prompt, past_key_values=cache).logits[:, -1:].argmax(-1)]
+    tokens = [model(prompt, cache=cache).logits[:, -1:].argmax(-1)]
     while len(tokens) < count:
-        tokens.append(step(tokens[-1], past_key_values=cache).logits.argmax(-1))
+        tokens.append(step(tokens[-1], cache=cache).logits.argmax(-1))
     return [int(token) for token in tokens]
 
 

@@ -316,6 +316,16 @@ def test_batch_norm_updates_its_statistics(target):
     assert_same(ours.state_dict(), eagers.state_dict())
 
 
+def test_the_layout_chosen_for_convolutions_does_not_show():
+    def function(x, weight):
+        hidden = F.conv2d(x, weight, padding=1).relu()
+        return F.conv2d(hidden, weight).sin().flatten(1).sort().values
+
+    inputs = [torch.randn(size, requires_grad=True) for size in ((2, 4, 6, 7), (4, 4, 3, 3))]
+    ours = compiled(function, fallback=True)
+    assert_same(gradients(ours, *inputs), gradients(function, *inputs))
+
+
 def test_kernels_show_in_the_profiler_by_name():
     def function(x):
         return x.softmax(-1)

@@ -53,7 +53,7 @@ def test_decoding_with_a_static_cache(name, target):
     model = networks.build(name, TINY, target.device).eval()
     runs = [(f, networks.cache_for(model, 8)) for f in (compiled(model, fallback=True), model)]
     for token in torch.arange(5, device=target.device).reshape(-1, 1, 1):
-        assert_same(*(f(token, past_key_values=cache, use_cache=True).logits for f, cache in runs))
+        assert_same(*(f(token, cache=cache, use_cache=True).logits for f, cache in runs))
 
 
 @pytest.mark.slow

@@ -8,14 +8,14 @@ from unittest import mock
 
 import torch
 from torch import fx
-from torch._dynamo.utils import flatten_graph_inputs
+from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch._aot_autograd import graph_compile
 from torch._functorch.aot_autograd import aot_module_simplified
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from fusile._core import Error
 from fusile._torch import shortcuts
 from fusile._torch.decompositions import decompositions
+from fusile._torch.layouts import partition
 from fusile._torch.options import Options
 from fusile._torch.split import Watcher, compile_graph
 
@@ -47,18 +47,19 @@ def compile_module(
     inputs = [inputs[position] for position in kept]
     unwrapped = []
 
-    def inference_compiler(graph: fx.GraphModule, _: object) -> Any:
-        function = compile_graph(graph, options, True, watcher)
-        if is_flat and shortcuts.needs_no_wrapper(graph, inputs):
+    def inference_compiler(gm: fx.GraphModule, example_inputs: object) -> Any:
+        function = compile_graph(gm, options, True, watcher)
+        if is_flat and shortcuts.needs_no_wrapper(gm, inputs):
             unwrapped.append(function)
         return function
 
-    def forward_compiler(graph: fx.GraphModule, _: object) -> Any:
-        return compile_graph(graph, options, False, watcher)
+    def forward_compiler(gm: fx.GraphModule, example_inputs: object) -> Any:
+        return compile_graph(gm, options, False, watcher)
 
-    def backward_compiler(graph: fx.GraphModule, _: object) -> Any:
-        return _untraced(compile_graph(graph, options, False, watcher))
+    def backward_compiler(gm: fx.GraphModule, example_inputs: object) -> Any:
+        return _untraced(compile_graph(gm, options, False, watcher))
 
+    counters["aot_autograd"]["total"] += 1  # how Dynamo's DDPOptimizer learns that it is in use
     with _floats_stay_scalars():
         wrapped = aot_module_simplified(
             module,
@@ -66,7 +67,7 @@ def compile_module(
             fw_compiler=forward_compiler,
             bw_compiler=_untraced(backward_compiler),
             inference_compiler=inference_compiler,
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=partition,
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )

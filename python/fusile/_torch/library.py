@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusile._core import DType
 from fusile._torch import nodes
 from fusile._torch.lowering import Unsupported
-from fusile._torch.tensor import CORE_DTYPES, Sizes, Tensor
+from fusile._torch.tensor import Tensor
 
 
 class Call:
@@ -55,10 +54,6 @@ class Call:
             return values[0]
         by_position = dict(zip(self._used, values, strict=True))
         return [by_position.get(i) for i in range(len(nodes.example(self._node)))]
-
-
-def result_type(example: torch.Tensor, shape: Sizes, strides: Sizes) -> tuple[DType, Sizes, Sizes]:
-    return CORE_DTYPES[example.dtype], shape, strides
 
 
 class _Slot(int):

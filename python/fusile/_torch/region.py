@@ -11,12 +11,12 @@ from torch import fx
 from torch._ops import OpOverload
 
 from fusile._core import Builder, Program
-from fusile._torch import library, nodes
+from fusile._torch import layouts, library, nodes
 from fusile._torch.host import Host
 from fusile._torch.lowering import Site, Unsupported, find_lowering
 from fusile._torch.options import Options
 from fusile._torch.symbols import Symbols
-from fusile._torch.tensor import Number, Tensor, lift
+from fusile._torch.tensor import CORE_DTYPES, Number, Tensor, lift
 
 aten = torch.ops.aten
 
@@ -35,6 +35,7 @@ class Graph:
     numbers: dict[fx.Node, int]
     views: set[fx.Node]
     in_place: set[fx.Node]  # scatters that lead from an input to its new value
+    channels_last: set[fx.Node]  # library calls
     options: Options
     inference: bool
 
@@ -51,7 +52,8 @@ class Graph:
                 in_place.update(chain)
         numbers = {node: number for number, node in enumerate(graph.nodes)}
         views = set(filter(nodes.is_fusible_view, graph.nodes))
-        return Graph(numbers, views, in_place, options, inference)
+        channels_last = layouts.channels_last_calls(graph, inference)
+        return Graph(numbers, views, in_place, channels_last, options, inference)
 
     def base(self, node: fx.Node) -> fx.Node:
         while node in self.views:
@@ -217,10 +219,12 @@ class Region:
     def _call_library(self, node: fx.Node, reason: str) -> Any:
         call = library.Call(node, self.device)
         self.graph.options.allow_fallback(nodes.op_name(node), reason)
-        operands = [self._as_in_eager(operand).value for operand in call.tensors]
+        last = node in self.graph.channels_last
+        lay_out = self._channels_last if last else self._as_in_eager
+        operands = [lay_out(operand).value for operand in call.tensors]
         sizes = [self._value(size) for size in call.sizes]
         types = [
-            library.result_type(e, self._symbols.shape(e.shape), self._strides(e))
+            (CORE_DTYPES[e.dtype], self._symbols.shape(e.shape), self._strides(e, last))
             for e in call.results
         ]
         self._enter(node)
@@ -242,7 +246,16 @@ class Region:
             self._laid_out[node] = value
         return self._laid_out[node]
 
-    def _strides(self, example: torch.Tensor) -> list[Any]:
+    def _channels_last(self, node: fx.Node) -> Any:
+        value = self._value(node)
+        if value.rank != 4:
+            return self._as_in_eager(node)
+        self._enter(node)
+        return value.apply(Builder.copy, layouts.channels_last_strides(value.shape))
+
+    def _strides(self, example: torch.Tensor, channels_last: bool = False) -> list[Any]:
+        if channels_last and example.dim() == 4:
+            return layouts.channels_last_strides(self._symbols.shape(example.shape))
         return [self._symbols.size(stride) for stride in example.stride()]
 
     def _new_seed(self) -> Tensor:

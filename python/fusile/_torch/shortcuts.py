@@ -22,7 +22,7 @@ def drop_size_inputs(module: fx.GraphModule) -> list[int]:
         extent.node.expr: (node, dim)
         for node in inputs
         if type(example := node.meta.get("example_value")) is torch._subclasses.FakeTensor
-        for dim, extent in enumerate(example.shape)
+        for dim, extent in enumerate(tuple[Any, ...](example.shape))
         if isinstance(extent, torch.SymInt)
     }
     first_op = next(node for node in graph.nodes if node.op != "placeholder")
@@ -69,6 +69,7 @@ def needs_no_wrapper(graph: fx.GraphModule, inputs: Sequence[Any]) -> bool:
         and all(x.output_type == OutputType.non_alias for x in traced.output_info)
         and traced.grad_enabled_mutation is None
         and not traced.tokens
+        and not TracingContext.get().fakify_first_call  # as under DistributedDataParallel
         and not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
         and not torch._C._is_any_autocast_enabled()
     )

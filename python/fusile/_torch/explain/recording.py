@@ -42,7 +42,7 @@ def _backend(
 
 class _Watcher:
     def __init__(self, module: fx.GraphModule) -> None:
-        self._names = [_users_name(node) for node in module.graph.find_nodes(op="placeholder")]
+        self._module = module
 
     def region(self, region: Region, program: _core.Program) -> Callable[..., Any]:
         by_number = list(region.graph.numbers)
@@ -90,14 +90,15 @@ class _Watcher:
 
     def _input_names(self, graph: fx.Graph) -> dict[fx.Node, str]:
         """The user's names. What a backward graph takes from its forward one has none."""
+        names = [_users_name(node) for node in self._module.graph.find_nodes(op="placeholder")]
         positions = {
             node: getattr(node.meta.get("desc"), "idx", -1)
             for node in graph.find_nodes(op="placeholder")
         }
         return {
-            node: self._names[position]
+            node: names[position]
             for node, position in positions.items()
-            if position in range(len(self._names))
+            if position in range(len(names))
         }
 
 

@@ -27,6 +27,17 @@ class _Span:
     width: SizeLike
     end: SizeLike | None  # positions from here on, and negative ones, are padding; None if none are
     step: int = 1
+    last: SizeLike | None = None  # positions are clamped between 0 and this, if it is given
+
+    def without_padding(self) -> "_Span":
+        """For a maximum, the window's nearest element may stand in for the padding."""
+        if self.end is None or self.step != 1:
+            return self
+        return _Span(self.first, self.width, None, last=self.end - 1)
+
+    def position(self, offset: SizeLike) -> Size:
+        at = self.first + self.step * offset
+        return at if self.last is None else Size.min(Size.max(at, 0), self.last)
 
 
 class _Windows:
@@ -46,15 +57,21 @@ class _Windows:
             self._dims = range(x.rank, len(self._shape))
             offsets = [[axis(dim) for dim in self._dims]]
         self.taps = [
-            [span.first + span.step * k for span, k in zip(spans, offset, strict=True)]
-            for offset in offsets
+            [span.position(k) for span, k in zip(spans, offset, strict=True)] for offset in offsets
         ]
 
+    @property
+    def is_reduction(self) -> bool:
+        return bool(self._dims)
+
     def read(self, tap: Sizes, padding: Operand) -> Tensor:
+        return self.masked(tap, self.nearest(tap), padding)
+
+    def nearest(self, tap: Sizes) -> Tensor:
         index = own_axes(self._x.rank - len(tap))
         for span, at, extent in zip(self._spans, tap, self._x.shape[len(index) :], strict=True):
             index.append(at if span.end is None else Size.min(Size.max(at, 0), extent - 1))
-        return self.masked(tap, self._x.view(self._shape, index), padding)
+        return self._x.view(self._shape, index)
 
     def masked(self, tap: Sizes, value: Tensor, padding: Operand) -> Tensor:
         for span, at in zip(self._spans, tap, strict=True):
@@ -75,10 +92,18 @@ def _sum(x: Tensor, shape: Sizes, spans: Sequence[_Span]) -> Tensor:
     return windows.fold(Op.Add, [windows.read(tap, 0) for tap in windows.taps]).reshape(shape)
 
 
+def _in_plane(x: Tensor, position: Sizes) -> SizeLike:
+    """A position along the last axes, as one number."""
+    flat: SizeLike = 0
+    for at, extent in zip(position, x.shape[-len(position) :], strict=True):
+        flat = flat * extent + at
+    return flat
+
+
 def _max(x: Tensor, shape: Sizes, spans: Sequence[_Span]) -> tuple[Tensor, Tensor]:
     """The position in its plane is that of the last NaN, or else of the first largest element."""
     x = x.wide()
-    windows = _Windows(x, shape, spans)
+    windows = _Windows(x, shape, [span.without_padding() for span in spans])
     lowest = -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
     values = [windows.read(tap, lowest) for tap in windows.taps]
     best = windows.fold(Op.Max, values)
@@ -86,10 +111,7 @@ def _max(x: Tensor, shape: Sizes, spans: Sequence[_Span]) -> tuple[Tensor, Tenso
     never = torch.iinfo(torch.int32).min
     ranks = []
     for tap, value in zip(windows.taps, values, strict=True):
-        flat: SizeLike = 0
-        for at, extent in zip(tap, x.shape[-len(tap) :], strict=True):
-            flat = flat * extent + at
-        position = windows.number(flat).to(torch.int32)
+        position = windows.number(_in_plane(x, tap)).to(torch.int32)
         rank = where(value.ne(value), position, where(value.eq(best), ~position, never))
         ranks.append(windows.masked(tap, rank, never))
     winner = windows.fold(Op.Max, ranks)
@@ -206,6 +228,22 @@ def _max_pool(
     return _max(x, site.shape, [a.window() for a in axes])
 
 
+def _max_pool_backward(rank: int, site: Site, grad: Tensor, x: Tensor, *settings: Any) -> Tensor:
+    """Each element looks for itself in the few windows over it. Unlike a scatter, that fuses."""
+    size, stride, padding, dilation, ceil_mode, winners = settings
+    axes = _fixed_axes(rank, x, grad.shape, size, stride, padding, ceil_mode)
+    spans = [a.windows_over() for a in axes]
+    grads, chosen = (_Windows(tensor, x.shape, spans) for tensor in (grad.wide(), winners))
+    if set(dilation) != {1} or grads.is_reduction:
+        return _max_backward(rank, site, grad, x, winners)
+    here = chosen.number(_in_plane(x, [a.at for a in axes])).to(torch.int32)
+    shares = [
+        where(chosen.read(tap, -1).to(torch.int32).eq(here), grads.nearest(tap), 0)
+        for tap in grads.taps
+    ]
+    return grads.fold(Op.Add, shares)
+
+
 def _adaptive_max_pool(rank: int, site: Site, x: Tensor, _: Sizes) -> tuple[Tensor, Tensor]:
     return _max(x, site.shape, [a.window() for a in _adaptive_axes(rank, x, site.shape)])
 
@@ -235,7 +273,7 @@ def _adaptive_average_pool_backward(rank: int, site: Site, grad: Tensor, x: Tens
 
 _POOLS: dict[str, Callable[..., object]] = {
     "max_pool{}d_with_indices": _max_pool,
-    "max_pool{}d_with_indices_backward": _max_backward,
+    "max_pool{}d_with_indices_backward": _max_pool_backward,
     "adaptive_max_pool{}d": _adaptive_max_pool,
     "adaptive_max_pool{}d_backward": _max_backward,
     "avg_pool{}d": _average_pool,

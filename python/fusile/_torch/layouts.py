@@ -1,0 +1,104 @@
+"""Where images are held channels last, which PyTorch's convolutions on the CPU run faster on.
+
+This shows nowhere outside: it concerns only the operands and results of those calls, and what a
+forward graph saves for its backward one.
+"""
+
+import math
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from fusile._core import Size, dense_strides
+from fusile._torch import nodes
+from fusile._torch.lowering import find_lowering
+from fusile._torch.tensor import Sizes
+
+aten = torch.ops.aten
+
+_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+_SAME_IMAGE = (aten.alias.default, aten.detach.default, operator.getitem)
+
+
+def channels_last_strides(shape: Sizes) -> list[Size]:
+    return dense_strides(shape, (0, 2, 3, 1))
+
+
+def channels_last_calls(graph: fx.Graph, inference: bool) -> set[fx.Node]:
+    """All of a graph's 2-D convolutions or none, since changing over costs a transposition.
+
+    The weights are converted on each call. Gradients repay that, and so do images that outweigh
+    the weights.
+    """
+    calls = [n for n in graph.nodes if n.target in _CONVOLUTIONS and _is_image(n.args[1])]
+    if inference:
+        images = sum(_elements(call) for call in calls)
+        if images < sum(_elements(call.args[1]) for call in calls):
+            return set()
+    return set(calls)
+
+
+def partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> tuple[fx.GraphModule, ...]:
+    """PyTorch's min-cut partition, with the images around convolutions saved channels last."""
+    forward, backward = min_cut_rematerialization_partition(
+        *args, num_fwd_outputs=num_fwd_outputs, **kwargs
+    )
+    output = forward.graph.output_node()
+    results: Any = output.args[0]
+    visible, saved = list(results[:num_fwd_outputs]), list(results[num_fwd_outputs:])
+    images = _images_from(channels_last_calls(forward.graph, inference=False))
+    inputs = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+    body = next(node for node in backward.graph.nodes if node.op != "placeholder")
+    for position, node in enumerate(saved):
+        if node not in images or node in visible or node.name not in inputs:
+            continue
+        traced = nodes.example(node)
+        with traced.fake_mode:
+            held = torch.empty_like(traced, memory_format=torch.channels_last)
+        saved[position] = _copy(node, held, before=output)
+        # This copy is free, unless something needs the strides that were traced.
+        taken = inputs[node.name]
+        restored = _copy(taken, traced, before=body)
+        taken.replace_all_uses_with(restored, lambda user, made=restored: user is not made)
+        taken.meta["val"] = held
+    output.args = ((*visible, *saved),)
+    forward.recompile()
+    backward.recompile()
+    return forward, backward
+
+
+def _images_from(calls: set[fx.Node]) -> set[fx.Node]:
+    """What fused ops make of the calls' results, while it stays an image."""
+    images, pending = set(calls), list(calls)
+    while pending:
+        for user in pending.pop().users:
+            op: Any = user.target
+            fuses = user.op == "call_function" and (
+                op in _SAME_IMAGE
+                or (not nodes.why_outside_plan(user) and find_lowering(op) is not None)
+            )
+            if fuses and user not in images and any(t.dim() == 4 for t in nodes.results(user)):
+                images.add(user)
+                pending.append(user)
+    return images
+
+
+def _copy(node: fx.Node, like: torch.Tensor, before: fx.Node) -> fx.Node:
+    with node.graph.inserting_before(before):
+        copy = node.graph.call_function(aten.clone.default, (node,))
+    copy.meta = node.meta | {"val": like}
+    return copy
+
+
+def _is_image(node: Any) -> bool:
+    example = nodes.example(node)
+    return bool(example.dim() == 4 and example.is_cpu)
+
+
+def _elements(node: Any) -> int:
+    """At the sizes of the first call."""
+    extents = nodes.example(node).shape
+    return math.prod(e if isinstance(e, int) else e.node.hint or 1 for e in extents)
