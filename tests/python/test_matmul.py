@@ -9,6 +9,7 @@ import torch
 
 import fusile
 from fusile import DataType, FusionDefinition
+from tests.fuzz.data import fenced_bytes
 
 pytestmark = pytest.mark.usefixtures("own_plans")
 
@@ -179,22 +180,32 @@ CPU_SIZES = [
 ]
 
 
+def fenced(x):
+    """A copy that ends where a page begins that cannot be read."""
+    memory = torch.from_numpy(fenced_bytes(x.nbytes)).view(x.dtype)
+    return memory.as_strided(x.shape, x.stride()).copy_(x)
+
+
 @on_the_cpu
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_blocking_on_the_cpu(target, layout):
+def test_every_blocking_stays_inside_its_operands(target, layout):
     for sizes in CPU_SIZES:
-        check_product(*operands(target, layout, *sizes))
+        check_product(*map(fenced, operands(target, layout, *sizes)))
 
 
 @on_the_cpu
-@pytest.mark.parametrize("isa", ["avx2", "portable"])
-def test_narrower_vectors(target, isa, monkeypatch):
+@pytest.mark.parametrize(
+    ("isa", "compiler"),
+    [("avx2", "c++"), ("portable", "c++"), pytest.param("", "clang++", marks=pytest.mark.slow)],
+)
+def test_other_vectors_and_compilers(target, isa, compiler, monkeypatch):
     if isa == "avx2" and torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         pytest.skip("needs AVX2")
     monkeypatch.setenv("FUSILE_CPU_ISA", isa)
+    monkeypatch.setenv("CXX", compiler)
     for layout in ("nt", "tn"):
-        for sizes in [(3, 300, 290), (20, 300, 1700), (301, 259, 290)]:
-            check_product(*operands(target, layout, *sizes))
+        for sizes in [(1, 300, 290), (3, 300, 290), (20, 300, 1700), (301, 259, 290)]:
+            check_product(*map(fenced, operands(target, layout, *sizes)))
 
 
 @on_the_cpu
