@@ -25,11 +25,9 @@ def strided(tensor):
 LAYOUTS = {"dense": ([5, 12], torch.clone), "strided": ([6], strided), "empty": ([0], torch.clone)}
 
 QUICK = {
-    *itertools.product(GROUPS, [torch.float32], LAYOUTS),
-    *itertools.product(GROUPS, [torch.bfloat16], ["dense"]),
-    *itertools.product(["arithmetic", "reductions"], [torch.int32], ["dense"]),
-    ("functions", torch.float64, "dense"),
-    ("arithmetic", torch.bool, "dense"),
+    *itertools.product(GROUPS, [torch.float32], ["dense", "empty"]),
+    ("arithmetic", torch.int32, "dense"),
+    ("arithmetic", torch.bfloat16, "strided"),
 }
 
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}

@@ -74,6 +74,7 @@ def test_ropes_inner_loop_has_no_division_modulo_or_clamp(name, head):
 SEVERAL = {"layer_norm_backward": 2, "cross_entropy": 2, "column_sum": 2, "group_norm_silu": 3}
 
 
+@pytest.mark.parametrize("target", ["cpu"], indirect=True)  # see test_cuda_counts.py
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_kernel_counts_through_torch_compile(target, name):
     n = {"layer_norm_backward": 256, "column_sum": 256, "group_norm_silu": 2}.get(name, 5)
