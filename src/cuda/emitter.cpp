@@ -1,10 +1,7 @@
 #include "cuda/emitter.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <charconv>
-#include <cmath>
 
 #include "support/error.h"
 #include "sym/simplify.h"
@@ -14,40 +11,6 @@ namespace fusile::cuda {
 using ir::DType;
 using kernel::Instr;
 using Kind = Instr::Kind;
-
-namespace {
-
-template <class... Args>
-std::string digits(Args... args) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), args...).ptr};
-}
-
-}  // namespace
-
-std::string type_name(DType dtype) { return std::string(ir::info(dtype).code); }
-
-std::string spell(const ir::Literal& literal) {
-  const std::string type = type_name(literal.dtype);
-  if (literal.dtype == DType::Bool) return literal.bits != 0 ? "true" : "false";
-  if (ir::is_integer(literal.dtype) && literal.integer() != INT64_MIN) {
-    return format("{}({})", type, literal.integer());
-  }
-  if (ir::is_float(literal.dtype) && literal.bits == 0) return type + "{}";
-  if (literal.dtype == DType::F32 && std::isnormal(static_cast<float>(literal.real()))) {
-    return digits(static_cast<float>(literal.real()), std::chars_format::scientific) + "f";
-  }
-  if (literal.dtype == DType::F64 && std::isnormal(literal.real())) {
-    return digits(literal.real(), std::chars_format::scientific);
-  }
-  return format("from_bits<{}>(0x{})", type, digits(literal.bits, 16));
-}
-
-std::string combiner_name(ir::Op op) {
-  std::string name = to_string(op);
-  name[0] = static_cast<char>(name[0] - 'a' + 'A');
-  return name;
-}
 
 Emitter::Emitter(kernel::Kernel scheduled, sym::Oracle& oracle)
     : kernel(std::move(scheduled)),
@@ -61,16 +24,23 @@ Emitter::Emitter(kernel::Kernel scheduled, sym::Oracle& oracle)
   for (const kernel::Axis& axis : axes_) {
     const sym::Cond is_positive = sym::less(0, axis.extent);
     if (!oracle.facts().proves(is_positive)) oracle.imply(is_positive);
-    guards_[axis.var] = {axis.extent, new_symbol(), new_symbol()};
   }
-  // The facts hold for every thread, so these conditions fold away only where no thread is outside.
+  // The facts hold for every thread, so a mask folds away only where no thread is outside.
+  std::unordered_map<sym::Cond, Expr, Hash> known;
   for (Id id = 0; id < guarded_.size(); ++id) {
     Instr& instr = guarded_[id];
-    if (instr.kind != Kind::Load && instr.kind != Kind::Bound && instr.kind != Kind::NonZero)
-      continue;
-    for (const auto& [var, guard] : guards_) {
-      if (!dependence.on(id, var)) continue;
-      instr.when.insert(instr.when.end(), {{guard.has_started}, {guard.has_not_ended}});
+    const bool can_fail =
+        instr.kind == Kind::Load || instr.kind == Kind::Bound || instr.kind == Kind::NonZero;
+    for (const kernel::Axis& axis : axes_) {
+      if (!can_fail || !dependence.on(id, axis.var)) continue;
+      instr.when.insert(instr.when.end(), {{axis.var}, sym::less(axis.var, axis.extent)});
+    }
+    for (sym::Cond& cond : instr.when) {
+      if (std::ranges::count(cond.expr.symbols(), sym::Symbol::Kind::Data, &sym::Symbol::kind) > 0)
+        continue;
+      const auto [found, is_new] = known.try_emplace(cond);
+      if (is_new) found->second = conditions_.emplace(new_symbol(), cond).first->first;
+      cond = {found->second};
     }
   }
 }
@@ -151,13 +121,16 @@ std::string Emitter::text(const When& when) {
 }
 
 const std::optional<When>& Emitter::decide(const sym::Cond& cond) {
-  const auto [found, is_new] = decided_.try_emplace(cond);
+  if (const auto found = decided_.find(cond); found != decided_.end()) return found->second;
+  // The lanes of a vector mostly tighten to one condition, which is then proved once.
+  const auto [found, is_new] = decided_.try_emplace(alignment.tighten(cond));
+  std::optional<When>& rest = found->second;
   if (is_new) {
-    const sym::Cond tight = alignment.tighten(cond);
-    const std::optional<bool> holds = facts_.decide(tight);
-    if (holds != false) found->second = holds ? When() : When{tight};
+    const sym::Cond simple{sym::simplify(found->first.expr, facts_), cond.relation};
+    const std::optional<bool> holds = facts_.decide(simple);
+    if (holds != false) rest = holds ? When() : When{simple};
   }
-  return found->second;
+  return decided_.try_emplace(cond, rest).first->second;
 }
 
 void Emitter::equate(const sym::Cond& cond, const sym::Cond& equivalent) {
@@ -193,15 +166,14 @@ When Emitter::masked(When when) {
 }
 
 Point Emitter::at(Position position) {
-  Position values = position;
-  for (const auto& [var, at] : position) {
-    const Guard& guard = guards_.at(var);
-    values[guard.has_started] = mask({at});
-    values[guard.has_not_ended] = mask(sym::less(at, guard.extent));
-  }
-  const auto substitute = [values = std::move(values)](sym::Symbol symbol) {
-    const auto found = values.find(symbol);
-    return found != values.end() ? std::optional(found->second) : std::nullopt;
+  const sym::Substitution place = [position](sym::Symbol symbol) {
+    const auto found = position.find(symbol);
+    return found != position.end() ? std::optional(found->second) : std::nullopt;
+  };
+  const auto substitute = [this, place](sym::Symbol symbol) -> std::optional<Expr> {
+    const auto found = conditions_.find(symbol);
+    if (found == conditions_.end()) return place(symbol);
+    return mask({sym::substitute(found->second.expr, place), found->second.relation});
   };
   return {std::move(position), {guarded_, builder_, substitute, facts_}};
 }

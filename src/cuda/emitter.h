@@ -7,6 +7,7 @@
 #include "cuda/accesses.h"
 #include "cuda/executable.h"
 #include "cuda/indices.h"
+#include "cuda/spelling.h"
 #include "kernel/analysis.h"
 #include "kernel/builder.h"
 #include "support/text.h"
@@ -105,11 +106,6 @@ class Emitter {
     std::map<std::string, Expr> indices;        // likewise
   };
 
-  /// Stands in the body for the two ends of an axis. Each symbol is not negative if its end holds.
-  struct Guard {
-    Expr extent;
-    sym::Symbol has_started, has_not_ended;
-  };
   struct Hash {
     size_t operator()(const sym::Cond& cond) const { return cond.expr.hash(); }
   };
@@ -142,7 +138,8 @@ class Emitter {
   kernel::Body guarded_, body_;
   kernel::Builder builder_{body_};
   std::vector<std::string> givens_;
-  std::map<sym::Symbol, Guard> guards_;  // by axis
+  // In both bodies, a symbol that is not negative stands for each condition on positions.
+  std::map<sym::Symbol, sym::Cond> conditions_;
   std::unordered_map<sym::Cond, std::optional<When>, Hash> decided_;
   std::unordered_map<sym::Cond, Expr, Hash> masks_;
   std::map<sym::Symbol, Expr> misalignments_;  // each as the difference that it is
@@ -154,10 +151,5 @@ class Emitter {
   int next_variable_;
   int names_used_ = 0;
 };
-
-/// As CUDA C++ spells them.
-std::string type_name(ir::DType dtype);
-std::string spell(const ir::Literal& literal);
-std::string combiner_name(ir::Op op);
 
 }  // namespace fusile::cuda

@@ -105,7 +105,7 @@ class Executable final : public runtime::Executable {
       encode(gpu_.driver, map, arguments.buffers[map.buffer], values, maps[i]);
       pass(&maps[i]);
     }
-    for (void* const& buffer : arguments.buffers) pass(&buffer);
+    for (void* const& buffer : arguments.buffers) pass(static_cast<const void*>(&buffer));
     for (size_t i = 0; i < code_.sizes.size(); ++i) pass(&values.take());
     for (Divisor& divisor : divisors) {
       if (code_.wide) {

@@ -53,7 +53,7 @@ class Magnitudes {
                  ? of_size(kernel_.body[atom.symbol.id].index)
                  : std::ranges::find(axes_, atom.symbol, &Axis::var)->extent - 1;
     }
-    const Expr a = add(atom.a), b = add(atom.b);
+    Expr a = add(atom.a), b = add(atom.b);
     if (atom.kind == Kind::Mod) return b;
     if (atom.kind != Kind::FloorDiv) return max(a, b);
     return b == atom.b ? a / b + 1 : a;

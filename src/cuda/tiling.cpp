@@ -180,7 +180,7 @@ class Tiler {
 
   Expr count_along(size_t i) {
     const bool is_last = i + 1 == tiling_.axes.size();
-    const Expr extent = tiling_.axes[i].extent / (is_last ? tiling_.parts : 1);
+    Expr extent = tiling_.axes[i].extent / (is_last ? tiling_.parts : 1);
     const int lanes = tiling_.lanes[i];
     if (lanes == 1) return extent;
     if (is_last && tiling_.origin) return ceil_div(extent + (lanes - 1), lanes);

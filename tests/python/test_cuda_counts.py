@@ -128,6 +128,7 @@ def test_definitions(name, options):
     ],
 )
 def test_an_innermost_extent_that_has_changed(name, options, limit):
+    """The limits are not aims: they keep the manual's figures from going stale."""
     fusile.FusionCache.reset()
     program = PROGRAMS[name](**options)
     inputs = [to_torch(array).clone() for array in program.arrays()]

@@ -173,3 +173,17 @@ def test_indices_widen_when_offsets_need_it(target):
     assert torch.equal(doubled, x.t().reshape(-1) * 2)
     assert "using I = i64" in source
     assert "using I = i64" not in run(body, x.contiguous())[1]
+
+
+def test_a_bad_index_stops_the_kernel_before_it_is_used(target):
+    if target == "cuda":
+        pytest.skip("it would end the context that the other tests use")
+    x = randn(target, 5, 8)
+    for body in (
+        lambda fd, x, index: [fd.ops.index_select(x, index, 0)],
+        lambda fd, x, index: [fd.ops.sum(fd.ops.index_select(x, index, 0), 0)],
+    ):
+        run(body, x, torch.tensor([4, 0, 2]), fixed=True)
+        for wrong in (5, -6, 2**32 + 1):
+            with pytest.raises(IndexError, match="trap"):
+                run(body, x, torch.tensor([4, wrong, 2]), fixed=True)
