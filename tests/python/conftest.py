@@ -36,7 +36,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "target" in metafunc.fixturenames and not any(m.args[0] == "target" for m in marks):
-        names = ["cpu", "cuda-sim"] + (["cuda"] if has_gpu() else [])
+        fits_gpu = not metafunc.definition.get_closest_marker("host_arrays") and has_gpu()
+        names = ["cpu", "cuda-sim"] + (["cuda"] if fits_gpu else [])
         metafunc.parametrize("target", names, indirect=True)
 
 

@@ -11,6 +11,7 @@ from tests.fuzz.data import Arguments, Data
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
 
+pytestmark = pytest.mark.host_arrays
 FOUND = sorted((Path(__file__).parents[1] / "fuzz" / "found").glob("*.py"))
 
 

@@ -10,6 +10,8 @@ from benchmarks import scaling
 from fusile._core import Builder, DType, Error, Op, Program
 from fusile._reference import validate
 
+pytestmark = pytest.mark.host_arrays
+
 
 def on_a_small_stack(function):
     before = threading.stack_size(2**21)

@@ -33,6 +33,7 @@ FALLS_BACK = {
 
 @functools.cache
 def op_infos():
+    pytest.importorskip("expecttest")  # which stock GPU images lack
     from torch.testing._internal.common_methods_invocations import op_db  # takes seconds
 
     return {info.full_name: info for info in op_db}
