@@ -61,6 +61,8 @@ class RowWriter {
     is_free_ = team_.threads == 1 || (team_.columns == 1 && (team_.is_block || size == kWarp));
     const Expr index = is_free_ ? e_.define_or_return(e_.block() * in_block + own, jobs)
                                 : e_.define_or_return(e_.block(), blocks) * in_block + own;
+    // With no axis to fall outside of, spare teams would repeat the one job, and its updates.
+    if (kernel_.outer.empty() && !is_free_) has_job_ = sym::less(index, jobs);
     kernel_.chunks ? write_chunk(index) : write_row(layout_.outer.locate(e_, index, {}));
     return e_.finish("reduce", blocks, threads,
                      static_cast<int>(threads.constant().value_or(kLargestTeam)));
@@ -213,6 +215,7 @@ class RowWriter {
   When owned(const Sample& sample, size_t stage) {
     When when = e_.inside(sample.point);
     if (kernel_.stages[stage].axes.empty()) when.push_back(sym::less(rank_, 1));
+    if (has_job_) when.push_back(*has_job_);
     return when;
   }
 
@@ -384,6 +387,7 @@ class RowWriter {
   Expr first_, step_;   // its units
   Expr row_in_chunk_;
   bool is_free_ = false;
+  std::optional<sym::Cond> has_job_;
   std::map<Id, std::vector<Id>> results_;  // by Row instruction, for each of the thread's rows
   std::map<Id, int> stash_;                // slots, by load
   std::map<const Effect*, std::vector<std::string>> partials_;  // by sample
