@@ -89,10 +89,13 @@ void SizeSolver::require(const Requirement& requirement) {
   const bool of_strides = std::ranges::any_of(
       cond.expr.symbols(), [&](Symbol symbol) { return stride_symbols_.contains(symbol); });
   const Expr e = of_strides ? substituted(cond.expr) : (*this)(cond.expr);
-  oracle_.ask({e, cond.relation});
-  if (!of_strides && cond.relation == sym::Cond::Relation::Zero && !solve(e)) {
+  if (e.is_constant()) return;
+  if (!of_strides && cond.relation == sym::Cond::Relation::Zero) {
+    // The symbol solved for is never seen again, so as a fact this would only slow each proof.
+    if (solve(e)) return oracle_.guard({e, cond.relation});
     unsolved_.insert(e.symbols().begin(), e.symbols().end());
   }
+  oracle_.ask({e, cond.relation});
 }
 
 bool SizeSolver::solve(Expr zero) {

@@ -14,7 +14,7 @@ bool Oracle::ask(const Cond& cond) {
   const bool holds = cond.holds_at(hint(cond.expr));
   const Cond answer = holds ? question : !question;
   if (!facts_.proves(answer)) {
-    guards_.push_back({expand(answer.expr), answer.relation});
+    guard(answer);
     facts_.assume(answer);
   }
   return holds;

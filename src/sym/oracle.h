@@ -12,6 +12,8 @@ class Oracle {
 
   /// Whether `cond`, over size symbols, holds. Each question can double the number of plans.
   bool ask(const Cond& cond);
+  /// Guards by a condition that holds, and of which no proof will be needed.
+  void guard(const Cond& cond) { guards_.push_back({expand(cond.expr), cond.relation}); }
   /// The value of `e`, which the plan is then tied to.
   int64_t pin(const Expr& e);
   /// The value in this call, with no guard. Only for messages, and to choose between codes that

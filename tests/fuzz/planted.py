@@ -11,15 +11,15 @@ PROGRAMS = 1000
 
 # What is wrong: the file, the right code and the code that replaces it.
 FAULTS = {
-    "the simplifier takes x % n for x when x may equal n": (
+    "the simplifier takes x % n for x without proving that x < n": (
         "src/sym/simplify.cpp",
-        "proves(less(e, end))",
-        "proves(at_most(e, end))",
+        "proves({e}) && proves(less(e, end))",
+        "proves({e})",
     ),
     "a guard that is an inequality admits one value too many": (
         "src/sym/oracle.cpp",
-        "{expand(answer.expr), answer.relation}",
-        "{expand(answer.expr) + (answer.relation == Cond::Relation::NonNegative), answer.relation}",
+        "guard(answer);",
+        "guard({answer.expr + (answer.relation == Cond::Relation::NonNegative), answer.relation});",
     ),
     "a tail of one element is skipped": ("src/cpu/inner_loop.cpp", "count > 0", "count > 1"),
     "a tail loads a whole vector, which changes no result": (
@@ -34,7 +34,7 @@ def main():
     copy = ROOT / "build" / "planted"
     skipped = shutil.ignore_patterns("build", ".*", "*.so")
     shutil.copytree(ROOT, copy, ignore=skipped, dirs_exist_ok=True)
-    configure = ["cmake", "-B", "build", "-G", "Ninja", "-DFUSILE_PYTHON=ON"]
+    configure = ["cmake", "-B", "build/dev", "-G", "Ninja", "-DFUSILE_PYTHON=ON"]
     subprocess.run([*configure, f"-DPython_EXECUTABLE={sys.executable}"], cwd=copy, check=True)
     environment = os.environ | {"PYTHONPATH": str(copy / "python")}
 
@@ -43,7 +43,7 @@ def main():
         print(f"\nPlanted: {fault}", flush=True)
         source = (ROOT / name).read_text()
         (copy / name).write_text(source.replace(right, wrong))
-        subprocess.run(["ninja", "-C", "build", "--quiet", "_core"], cwd=copy, check=True)
+        subprocess.run(["ninja", "-C", "build/dev", "--quiet", "_core"], cwd=copy, check=True)
         fuzz = [sys.executable, "-m", "tests.fuzz", "0", str(PROGRAMS)]
         run = subprocess.run(fuzz, cwd=copy, env=environment, stdout=subprocess.PIPE, text=True)
         print(run.stdout)
