@@ -326,6 +326,23 @@ def test_the_layout_chosen_for_convolutions_does_not_show():
     assert_same(gradients(ours, *inputs), gradients(function, *inputs))
 
 
+@on_cpu
+@pytest.mark.parametrize(
+    ("window", "settings"),
+    [
+        ((3, 3), {"padding": 1}),
+        ((3, 2), {"stride": (2, 3), "padding": (2, 0), "dilation": (1, 2)}),
+    ],
+)
+def test_a_convolution_with_heavy_weights_is_a_product(window, settings, target):
+    def function(x, weight, bias):
+        return F.conv2d(x, weight / 32, bias, **settings)
+
+    sizes = (2, 200, 5, 7), (230, 200, *window), (230,)
+    inputs = [torch.randn(size, requires_grad=True) for size in sizes]
+    assert_same(gradients(compiled(function), *inputs), gradients(function, *inputs))
+
+
 def test_kernels_show_in_the_profiler_by_name():
     def function(x):
         return x.softmax(-1)

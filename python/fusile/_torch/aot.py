@@ -67,7 +67,7 @@ def compile_module(
             fw_compiler=forward_compiler,
             bw_compiler=_untraced(backward_compiler),
             inference_compiler=inference_compiler,
-            partition_fn=partition,
+            partition_fn=partial(partition, options),
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )

@@ -15,7 +15,9 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from fusile._core import Size, dense_strides
 from fusile._torch import nodes
 from fusile._torch.lowering import find_lowering
-from fusile._torch.tensor import Sizes
+from fusile._torch.lowering.convolutions import is_product
+from fusile._torch.options import Options
+from fusile._torch.tensor import Sizes, first_size
 
 aten = torch.ops.aten
 
@@ -27,13 +29,14 @@ def channels_last_strides(shape: Sizes) -> list[Size]:
     return dense_strides(shape, (0, 2, 3, 1))
 
 
-def channels_last_calls(graph: fx.Graph, inference: bool) -> set[fx.Node]:
-    """All of a graph's 2-D convolutions or none, since changing over costs a transposition.
+def channels_last_calls(graph: fx.Graph, options: Options, inference: bool) -> set[fx.Node]:
+    """All of a graph's 2-D library convolutions or none, since changing over costs a transposition.
 
     The weights are converted on each call. Gradients repay that, and so do images that outweigh
     the weights.
     """
     calls = [n for n in graph.nodes if n.target in _CONVOLUTIONS and _is_image(n.args[1])]
+    calls = [call for call in calls if not is_product(call, options)]
     if inference:
         images = sum(_elements(call) for call in calls)
         if images < sum(_elements(call.args[1]) for call in calls):
@@ -41,7 +44,9 @@ def channels_last_calls(graph: fx.Graph, inference: bool) -> set[fx.Node]:
     return set(calls)
 
 
-def partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> tuple[fx.GraphModule, ...]:
+def partition(
+    options: Options, *args: Any, num_fwd_outputs: int, **kwargs: Any
+) -> tuple[fx.GraphModule, ...]:
     """PyTorch's min-cut partition, with the images around convolutions saved channels last."""
     forward, backward = min_cut_rematerialization_partition(
         *args, num_fwd_outputs=num_fwd_outputs, **kwargs
@@ -49,7 +54,7 @@ def partition(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> tuple[fx.Graph
     output = forward.graph.output_node()
     results: Any = output.args[0]
     visible, saved = list(results[:num_fwd_outputs]), list(results[num_fwd_outputs:])
-    images = _images_from(channels_last_calls(forward.graph, inference=False))
+    images = _images_from(channels_last_calls(forward.graph, options, inference=False))
     inputs = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
     body = next(node for node in backward.graph.nodes if node.op != "placeholder")
     for position, node in enumerate(saved):
@@ -80,7 +85,12 @@ def _images_from(calls: set[fx.Node]) -> set[fx.Node]:
                 op in _SAME_IMAGE
                 or (not nodes.why_outside_plan(user) and find_lowering(op) is not None)
             )
-            if fuses and user not in images and any(t.dim() == 4 for t in nodes.results(user)):
+            if (
+                fuses
+                and user.target not in _CONVOLUTIONS
+                and user not in images
+                and any(t.dim() == 4 for t in nodes.results(user))
+            ):
                 images.add(user)
                 pending.append(user)
     return images
@@ -99,6 +109,4 @@ def _is_image(node: Any) -> bool:
 
 
 def _elements(node: Any) -> int:
-    """At the sizes of the first call."""
-    extents = nodes.example(node).shape
-    return math.prod(e if isinstance(e, int) else e.node.hint or 1 for e in extents)
+    return math.prod(map(first_size, nodes.example(node).shape))

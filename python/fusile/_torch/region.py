@@ -52,7 +52,7 @@ class Graph:
                 in_place.update(chain)
         numbers = {node: number for number, node in enumerate(graph.nodes)}
         views = set(filter(nodes.is_fusible_view, graph.nodes))
-        channels_last = layouts.channels_last_calls(graph, inference)
+        channels_last = layouts.channels_last_calls(graph, options, inference)
         return Graph(numbers, views, in_place, channels_last, options, inference)
 
     def base(self, node: fx.Node) -> fx.Node:

@@ -28,6 +28,11 @@ def widened(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
 
 
+def first_size(extent: int | torch.SymInt) -> int:
+    """The extent in the first call, for choices that affect only speed. It adds no guard."""
+    return extent if isinstance(extent, int) else int(extent.node.hint or 1)
+
+
 def memory_order(example: torch.Tensor) -> list[int] | None:
     """The axes, slowest first, of a tensor that is known to have neither gaps nor overlaps."""
     order = [dim for dim, extent in enumerate(example.shape) if statically_known_true(extent == 1)]

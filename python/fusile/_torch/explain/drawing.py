@@ -13,7 +13,7 @@ from fusile._torch import nodes
 from fusile._torch.explain.steps import Step, short_name
 
 _STYLE = """\
-  graph [fontname=Helvetica, fontsize=11, labeljust=l, nodesep=0.25, ranksep=0.25]
+  graph [fontname=Helvetica, fontsize=11, labeljust=l, rankdir=LR, nodesep=0.2, ranksep=0.3]
   node [fontname=Helvetica, fontsize=10, shape=box, style="rounded,filled", fillcolor=white]
   edge [arrowsize=0.6, color="#555555"]"""
 _KERNEL_COLOUR = "#dbe9f6"
