@@ -1,6 +1,7 @@
 """A short run of the fuzzer, and the programs that it has caught faults with."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,13 @@ def test_random_program(target, seed):
 
 @pytest.mark.parametrize("script", FOUND, ids=lambda path: path.stem)
 def test_program_that_once_failed(target, script):
+    runpy.run_path(str(script))
+
+
+@pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
+@pytest.mark.parametrize("script", FOUND, ids=lambda path: path.stem)
+def test_program_that_once_failed_with_clang(monkeypatch, script):
+    monkeypatch.setenv("CXX", "clang++")
     runpy.run_path(str(script))
 
 

@@ -134,6 +134,8 @@ FS_INLINE void store_masked(T* p, V<T, N> x, V<bool, N> mask) {
     store_masked<N>((u8*)p, bytes_from_mask(x), mask);
   } else if constexpr (kHasMaskedMove<T, N>) {
     if (known_full(mask)) return store<N>(p, x);
+    // Clang refuses an output operand whose class nothing has instantiated yet.
+    static_assert(alignof(Unaligned<V<T, N>>) == 1);
 #if FS_AVX512
     asm("vmovdqu%c3 %1, %0%{%2%}"
         : "+m"(span<V<T, N>>(p))
