@@ -21,6 +21,8 @@ constexpr int kMaxDepth = 100;
 constexpr int kMaxDivisions = 4;
 // A select tests every piece, so a longer concat is written in runs of this many.
 constexpr size_t kMaxPieces = 12;
+// Or with this many unrelated lengths, since proofs about their seams grow dear.
+constexpr size_t kMaxUnrelated = 4;
 
 /// What it takes to inline a value, down to the stored values that it reads.
 struct Inlined {
@@ -205,13 +207,18 @@ class Stager {
                        .shape = node.shape,
                        .strides = wanted.value_or(ir::dense_strides(node.shape))});
     Expr start = 0;
-    for (size_t first = 0; first < node.operands.size(); first += kMaxPieces) {
-      Node run = node;
-      const auto pieces = std::span(node.operands).subspan(first);
-      run.operands.assign(pieces.begin(), pieces.begin() + std::min(kMaxPieces, pieces.size()));
+    for (auto piece = node.operands.begin(); piece != node.operands.end();) {
+      Node run{.kind = Kind::Concat,
+               .dtype = node.dtype,
+               .shape = node.shape,
+               .dims = {dim},
+               .origin = node.origin};
       run.shape[dim] = 0;
-      for (const Value piece : run.operands)
-        run.shape[dim] = run.shape[dim] + graph_[piece].shape[dim];
+      while (piece != node.operands.end() && run.operands.size() < kMaxPieces &&
+             run.shape[dim].terms().size() < kMaxUnrelated) {
+        run.shape[dim] = run.shape[dim] + graph_[*piece].shape[dim];
+        run.operands.push_back(*piece++);
+      }
       Node write{
           .kind = Kind::Scatter, .dtype = node.dtype, .shape = node.shape, .origin = node.origin};
       write.index = ir::identity_index(run.shape);

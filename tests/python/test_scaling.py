@@ -48,10 +48,10 @@ def test_extents_that_are_long_formulas(target):
 
 def test_a_join_of_many_unrelated_lengths(target):
     b = Builder()
-    b.output(b.concat([b.input(DType.I32, [None]) for _ in range(48)], 0))
+    b.output(b.concat([b.input(DType.I32, [None]) for _ in range(45)], 0))
     program = Program(b)
     for period in (3, 5):
-        pieces = [np.full(1 + i % period, i, np.int32) for i in range(48)]
+        pieces = [np.full(1 + i % period, i, np.int32) for i in range(45)]
         np.testing.assert_array_equal(program(pieces)[0], np.concatenate(pieces))
 
 
