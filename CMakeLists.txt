@@ -16,7 +16,7 @@ string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 include(cmake/embed.cmake)
 
 if(FUSILE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O0 -g1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

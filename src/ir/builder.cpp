@@ -32,7 +32,7 @@ int Builder::axis_among(int rank, int dim) const {
   return dim < 0 ? dim + rank : dim;
 }
 
-std::vector<int> Builder::axes_among(int rank, std::vector<int> dims) const {
+std::vector<int> Builder::axes_among(int rank, const std::vector<int>& dims) const {
   std::vector<int> axes;
   for (const int dim : dims) {
     const int found = axis_among(rank, dim);

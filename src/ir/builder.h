@@ -34,7 +34,7 @@ class Builder {
   /// Checks an axis number, which may count from the end, and counts it from the start.
   int axis_among(int rank, int dim) const;
   /// The same for a set of axes, whose order is kept.
-  std::vector<int> axes_among(int rank, std::vector<int> dims) const;
+  std::vector<int> axes_among(int rank, const std::vector<int>& dims) const;
 
   // Arguments, in the order of a call.
 
@@ -71,8 +71,8 @@ class Builder {
   Value reshape(Value value, Shape shape);
   /// The caller sees to it that `index` stays inside the source. `tensors` are cast to int64 and
   /// broadcast to `shape`; their elements are checked at run time.
-  Value view(Value source, Shape shape, std::vector<Expr> index, std::vector<Value> tensors = {},
-             bool wraps = false);
+  Value view(Value source, Shape shape, std::vector<Expr> index,
+             const std::vector<Value>& tensors = {}, bool wraps = false);
   Value concat(std::vector<Value> pieces, int dim);
   /// The result has the operand's type. Reduce, Scan and combining Scatter nodes only ever have
   /// types of 32 or 64 bits: narrower ones are cast to float32 or int32 and back.
@@ -81,8 +81,9 @@ class Builder {
   /// `index` is over the axes of `updates`, to whose shape `tensors` are broadcast. Two positions
   /// may meet only if they differ solely along axes that `index` does not mention. Without a
   /// combiner the last such update wins on the CPU, and any one of them on a GPU.
-  Value scatter(Value base, Value updates, std::vector<Expr> index, std::vector<Value> tensors = {},
-                std::optional<Op> combiner = std::nullopt, bool wraps = false);
+  Value scatter(Value base, Value updates, std::vector<Expr> index,
+                const std::vector<Value>& tensors = {}, std::optional<Op> combiner = std::nullopt,
+                bool wraps = false);
   /// Operands of one float type, of rank 2 or more; batch axes broadcast as in `map`.
   Value matmul(Value a, Value b);
   Value copy(Value value, std::vector<Expr> strides = {}, bool boundary = false);

@@ -126,21 +126,21 @@ void Builder::add_index_tensors(Node& node, const Shape& shape, const std::vecto
   }
 }
 
-Value Builder::view(Value source, Shape shape, std::vector<Expr> index, std::vector<Value> tensors,
-                    bool wraps) {
+Value Builder::view(Value source, Shape shape, std::vector<Expr> index,
+                    const std::vector<Value>& tensors, bool wraps) {
   check_index(shape, 0, 0);
   Node node{.kind = Kind::View,
             .dtype = dtype(source),
-            .shape = shape,
+            .shape = std::move(shape),
             .operands = {source},
             .index = std::move(index),
             .wraps = wraps};
-  add_index_tensors(node, shape, tensors);
+  add_index_tensors(node, node.shape, tensors);
   return add(std::move(node));
 }
 
 Value Builder::scatter(Value base, Value updates, std::vector<Expr> index,
-                       std::vector<Value> tensors, std::optional<Op> combiner, bool wraps) {
+                       const std::vector<Value>& tensors, std::optional<Op> combiner, bool wraps) {
   if (dtype(base) != dtype(updates))
     throw error("cannot put {} values into a {} tensor. Cast one of them.", dtype(updates),
                 dtype(base));

@@ -134,7 +134,7 @@ Value Builder::accumulate(Node node, Op combiner) {
 
 Value Builder::reduce(Op combiner, Value value, std::vector<int> dims) {
   if (dims.empty()) return value;
-  dims = axes_among(rank(value), std::move(dims));
+  dims = axes_among(rank(value), dims);
   std::sort(dims.begin(), dims.end());
   Shape kept = shape(value);
   for (size_t i = dims.size(); i-- > 0;) kept.erase(kept.begin() + dims[i]);
