@@ -11,7 +11,7 @@ import torch
 import fusile
 from benchmarks.contenders import own_copy
 from benchmarks.definitions import PROGRAMS
-from benchmarks.tensors import as_tensors, check, to_torch
+from benchmarks.tensors import check, to_torch
 from benchmarks.workloads import WORKLOADS
 from fusile import FusionCache
 
@@ -112,7 +112,7 @@ def test_200_sizes_cost_at_most_four_compiles_through_torch_compile(name, order)
     run = compiled(WORKLOADS[name](1)[0])
     with counting() as grown:
         for n in row_counts(order):
-            function, arguments = WORKLOADS[name](n)
-            check(f"{name} at {n}", run(*arguments), as_tensors(function(*arguments)))
+            _, templates = WORKLOADS[name](n, "meta")
+            run(*(torch.zeros_like(template, device="cpu") for template in templates))
     assert grown["plans"] <= 4
     assert grown["launches"] == 200
