@@ -51,9 +51,7 @@ class Lowering {
     for (const Task& task : group_.tasks) {
       if (!is_update(task)) add(task);
     }
-    for (const Task& task : group_.tasks) {
-      if (is_update(task)) add(task);
-    }
+    add_updates();
     if (kernel_.stages.size() == 1 && is_plain(kernel_.stages[0])) {
       std::ranges::move(kernel_.stages[0].axes, std::back_inserter(kernel_.outer));
       kernel_.stages[0].axes.clear();
@@ -74,10 +72,15 @@ class Lowering {
            std::ranges::all_of(stage.effects, is_store);
   }
 
-  void add(const Task& task) {
-    const ir::Node& node = graph_[task.node];
+  std::vector<Expr> index_of(const Task& task) const {
     std::vector<Expr> index = task.index();
     for (Expr& e : index) e = sym::substitute(e, product_loops());
+    return index;
+  }
+
+  void add(const Task& task) {
+    const ir::Node& node = graph_[task.node];
+    const std::vector<Expr> index = index_of(task);
     const std::vector<Axis> inner = axes_of(group_.inner(task));
     switch (node.kind) {
       case ir::Kind::Reduce:
@@ -88,16 +91,28 @@ class Lowering {
         const Id operand = inliner_.element(node.operands[0], index);
         const Id running =
             inliner_.builder().add({Instr::Kind::Running, node.dtype, *node.op, {operand}}, facts_);
-        return place(write(task.node, index, running), inner, 0);
+        return place(write(task.node, index, running), inner);
       }
       default:
         // Even a value that is not stored is lowered now, so that its users need not recurse.
         const Id value = inliner_.element(task.node, index);
-        if (!fused_.is_written[task.node]) return;
-        // An update must not take effect before any stage that reads the old value.
-        const size_t first = is_update(task) ? std::max<size_t>(kernel_.stages.size(), 1) - 1 : 0;
-        return place(write(task.node, index, value), inner, first);
+        if (fused_.is_written[task.node]) place(write(task.node, index, value), inner);
     }
+  }
+
+  /// All go in the last stage, since any stage, and any other update, may read an old value.
+  void add_updates() {
+    std::vector<Effect> updates;
+    std::vector<Axis> inner;  // the same for all
+    for (const Task& task : group_.tasks) {
+      if (!is_update(task)) continue;
+      const std::vector<Expr> index = index_of(task);
+      updates.push_back(write(task.node, index, inliner_.element(task.node, index)));
+      inner = axes_of(group_.inner(task));
+    }
+    const size_t last = std::max<size_t>(kernel_.stages.size(), 1) - 1;
+    const size_t first = std::max(last, first_stage_for(updates));
+    for (const Effect& update : updates) place(update, inner, first);
   }
 
   void add_reduce(const Task& task, const std::vector<Expr>& index,
@@ -114,12 +129,12 @@ class Lowering {
       Effect effect = write(task.node, kept, operand);
       effect.kind = Effect::Kind::Partial;
       effect.combiner = node.op;
-      return place(effect, inner, 0);
+      return place(effect, inner);
     }
     const auto slot = static_cast<int>(&task - group_.tasks.data());
-    place({Effect::Kind::Reduce, operand, slot, 0, node.op}, inner, 0);
+    place({Effect::Kind::Reduce, operand, slot, 0, node.op}, inner);
     if (fused_.is_written[task.node])
-      place(write(task.node, kept, inliner_.element(task.node, kept)), {}, 0);
+      place(write(task.node, kept, inliner_.element(task.node, kept)), {});
   }
 
   void add_scatter(const Task& task, const std::vector<Expr>& index) {
@@ -136,7 +151,7 @@ class Lowering {
     if (node.op || std::ranges::any_of(kernel_.outer, &Axis::collides))
       effect.kind = Effect::Kind::Scatter;
     effect.combiner = node.op;
-    place(effect, {}, 0);
+    place(effect, {});
   }
 
   Effect write(ir::Value node, const std::vector<Expr>& index, Id value) {
@@ -144,12 +159,19 @@ class Lowering {
     return {Effect::Kind::Store, value, inliner_.buffer(node), offset};
   }
 
-  /// Into the first stage, from `first` on, that has these axes and follows the rows it needs.
-  void place(const Effect& effect, const std::vector<Axis>& axes, size_t first) {
-    for (const Id id : needed(kernel_.body, {&effect, 1})) {
+  /// The one that follows all the rows they need.
+  size_t first_stage_for(std::span<const Effect> effects) const {
+    size_t first = 0;
+    for (const Id id : needed(kernel_.body, effects)) {
       const Instr& instr = kernel_.body[id];
       if (instr.kind == Instr::Kind::Row) first = std::max(first, stage_of_row_.at(instr.slot) + 1);
     }
+    return first;
+  }
+
+  /// Into the first stage, from `first` on, that has these axes and follows the rows it needs.
+  void place(const Effect& effect, const std::vector<Axis>& axes, size_t first = 0) {
+    first = std::max(first, first_stage_for({&effect, 1}));
     while (first < kernel_.stages.size() && !same_axes(kernel_.stages[first].axes, axes)) ++first;
     if (first == kernel_.stages.size()) kernel_.stages.push_back({axes});
     kernel_.stages[first].effects.push_back(effect);

@@ -172,6 +172,15 @@ def test_an_optimiser_step_follows_eager(target):
     assert gained["launches"] > 0
 
 
+@pytest.mark.parametrize("dim", [-1, None])
+def test_an_update_waits_for_another_that_reads_the_old_value(dim, target):
+    def step(momentum, weight, grad):
+        momentum.mul_(0.9).add_(grad)
+        weight.sub_(momentum / momentum.norm(dim=dim, keepdim=True))
+
+    check(step, [torch.randn(40, 50) for _ in range(3)], device=target.device)
+
+
 def test_outputs_alias_as_in_eager(target):
     def function(x):
         y = x * 2
