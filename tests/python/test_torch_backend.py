@@ -41,6 +41,10 @@ def test_sizes_and_python_numbers_are_run_time_arguments(target):
     assert counters["stats"]["unique_graphs"] == 1
 
 
+def test_a_long_running_sum_does_not_drift():
+    check(lambda x: x.cumsum(0), (torch.full((300_000,), 0.1),))
+
+
 def test_half_arithmetic_equals_eager_bit_for_bit(target):
     def function(a, b):
         return (a * b + 0.37 - a) / b * 0.37

@@ -49,7 +49,11 @@ def _extreme_and_position(
 
 
 def _scan(op: Op, site: Site, x: Tensor, dim: int, **_: object) -> Tensor:
-    return Tensor(site.b, site.b.scan(op, site.operand(x).at_least_1d().value, dim))
+    x = site.operand(x)
+    # As in eager. A long running sum in float32 would drift by whole percents.
+    if op in (Op.Add, Op.Mul) and site.dtype == torch.float32 and site.device.type == "cpu":
+        x = x.to(torch.float64)
+    return Tensor(site.b, site.b.scan(op, x.at_least_1d().value, dim))
 
 
 def _running_extreme(op: Op, site: Site, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
