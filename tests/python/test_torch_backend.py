@@ -185,6 +185,14 @@ def test_an_update_waits_for_another_that_reads_the_old_value(dim, target):
     check(step, [torch.randn(40, 50) for _ in range(3)], device=target.device)
 
 
+def test_an_updated_slice_keeps_its_place_in_its_storage():
+    def function(x):
+        x[1:3] = 7
+        return x.as_strided((5,), (1,), 0) + 1
+
+    check(function, (torch.arange(12.0)[2:8],), fallback=True)
+
+
 def test_outputs_alias_as_in_eager(target):
     def function(x):
         y = x * 2

@@ -18,6 +18,14 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SIZE_QUERIES = {aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset}
 _CHECKS = {aten._assert_scalar, aten.sym_constrain_range, aten.sym_constrain_range_for_size}
 _READ_STORAGE = {aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter}
+# Each copies the whole storage of its first operand, and keeps its place in it. Traces omit that.
+_KEEP_STORAGE = {
+    aten.copy,
+    aten.slice_scatter,
+    aten.select_scatter,
+    aten.diagonal_scatter,
+    aten.as_strided_scatter,
+}
 
 
 def example(node: fx.Node) -> Any:
@@ -63,15 +71,19 @@ def can_cross(tensor: torch.Tensor) -> bool:
 
 def fills_storage(node: fx.Node) -> bool:
     """Whether the node's elements are all that its storage holds. Inputs never promise that."""
-    tensor, base = example(node), node
-    while base.target is operator.getitem or _may_alias(base):
-        base = first_operand(base)
-    return (
-        base.op == "call_function"
-        and memory_order(tensor) is not None
-        and statically_known_true(
-            tensor.untyped_storage().nbytes() == tensor.numel() * tensor.itemsize
-        )
+    while _is_dense_as_traced(node):
+        while node.target is operator.getitem or _may_alias(node):
+            node = first_operand(node)
+        if _packet(node) not in _KEEP_STORAGE:
+            return node.op == "call_function"
+        node = first_operand(node)
+    return False
+
+
+def _is_dense_as_traced(node: fx.Node) -> bool:
+    tensor = example(node)
+    return memory_order(tensor) is not None and statically_known_true(
+        tensor.untyped_storage().nbytes() == tensor.numel() * tensor.itemsize
     )
 
 
@@ -83,6 +95,22 @@ def _may_alias(node: fx.Node) -> bool:
 
 def _reads_unknown_storage(node: fx.Node) -> bool:
     return _packet(node) in _READ_STORAGE and not fills_storage(first_operand(node))
+
+
+def _shows_its_storage(node: fx.Node) -> bool:
+    """Whether a later op may read more of the node's storage than its elements."""
+    pending = [node]
+    while pending:
+        source = pending.pop()
+        users = [user for user in source.users if user.args and user.args[0] is source]
+        if any(map(_reads_unknown_storage, users)):
+            return True
+        pending += [
+            user
+            for user in users
+            if user.target is operator.getitem or _may_alias(user) or _packet(user) in _KEEP_STORAGE
+        ]
+    return False
 
 
 def is_size_query(node: fx.Node) -> bool:
@@ -144,6 +172,8 @@ def why_outside_plan(node: fx.Node) -> str | None:
         return "it writes to an operand"
     if _reads_unknown_storage(node):
         return "it addresses storage beyond its operand's elements"
+    if _packet(node) in _KEEP_STORAGE and not fills_storage(node) and _shows_its_storage(node):
+        return "a later op addresses storage beyond its elements"
     if not made or op.is_view:
         return "it does not compute a tensor from the elements of others"
     if node.kwargs.get("pin_memory"):
