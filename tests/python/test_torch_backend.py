@@ -1,5 +1,7 @@
 """The backend's behaviour around the ops: sizes, fallbacks, mutation, errors and modes."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -39,6 +41,13 @@ def test_sizes_and_python_numbers_are_run_time_arguments(target):
     for arguments in calls:
         assert_same(ours(*arguments), function(*arguments))
     assert counters["stats"]["unique_graphs"] == 1
+
+
+def test_a_run_time_number_may_be_rounded_to_a_size():
+    def function(x, p):
+        return x + int(p), x * math.floor(p), x - round(p), x[: math.ceil(len(x) / 3)] * 2
+
+    check(function, (torch.randn(7), 2.5), (torch.randn(11), -1.75), dynamic=True)
 
 
 def test_a_long_running_sum_does_not_drift():

@@ -1,6 +1,7 @@
 """The Python function around a graph's regions: it calls them, and makes views of their results."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,7 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch.fx.proxy import GraphAppendingTracer
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils._sympy.printers import PythonPrinter
 
 from fusile._torch import nodes
 
@@ -81,10 +80,10 @@ class Host:
     def evaluate(self, expr: sympy.Expr) -> Argument:
         if expr in self._readers:
             return self._readers[expr]()
-        tracer = GraphAppendingTracer(self._graph)
-        symbols = {s: fx.Proxy(self._readers[s](), tracer) for s in expr.free_symbols}
-        result = sympy_interp(PythonReferenceAnalysis, symbols, expr)
-        return result.node if isinstance(result, fx.Proxy) else result
+        symbols = sorted(expr.free_symbols, key=str)
+        names = {"math": math, "torch": torch}
+        formula = sympy.lambdify(symbols, expr, [names], printer=PythonPrinter())
+        return self.call(formula, *[self._readers[symbol]() for symbol in symbols])
 
     def finish(self) -> Callable[[list[Any]], Any]:
         for node in list(self._arguments.users):
