@@ -202,6 +202,13 @@ def test_an_updated_slice_keeps_its_place_in_its_storage():
     check(function, (torch.arange(12.0)[2:8],), fallback=True)
 
 
+def test_index_fill_takes_negative_indices(target):
+    def function(x, index):
+        return x.index_fill(-1, index, 2.0), x.index_fill(0, index[1], x.sum())
+
+    check(function, (torch.randn(3, 5), torch.tensor([0, -1, -4])), device=target.device)
+
+
 def test_outputs_alias_as_in_eager(target):
     def function(x):
         y = x * 2

@@ -161,6 +161,16 @@ def index_copy(site: Site, x: Tensor, dim: int, index: Tensor, source: Tensor) -
     return _slices(site, x, dim, index, source).scatter()
 
 
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(site: Site, x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """Unlike `index_copy`, this counts a negative index from the end."""
+    shape = x.at_least_1d().shape
+    shape[dim] = index.at_least_1d().shape[0]
+    return replace(
+        _slices(site, x, dim, index, site.lift(value).expand(shape)), wraps=True
+    ).scatter()
+
+
 @lowers(aten.index_add)
 def index_add(
     site: Site, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Operand = 1
