@@ -67,6 +67,9 @@ if(FUSILE_TESTS)
     add_dependencies(${name} fusile_sim)
     set_target_properties(${name} PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:fusile_sim>)
     add_test(NAME ${name} COMMAND ${name})
+    # AddressSanitizer's dlopen does not search its caller's run path.
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION
+      LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:fusile_sim>)
   endforeach()
   add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
     -DBUILD=${PROJECT_BINARY_DIR} -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/cpp

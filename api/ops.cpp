@@ -36,7 +36,7 @@ Tensor elementwise(const char* name, Op op, const std::vector<Operand>& operands
 /// `build(builder, x, rest...)`, with any handles among `rest` taken apart.
 Tensor on_tensor(const char* name, auto build, const Tensor& x, const auto&... rest) {
   const Call call(name, x);
-  const auto open = [&]<class T>(const T& argument) {
+  [[maybe_unused]] const auto open = [&]<class T>(const T& argument) {
     if constexpr (std::same_as<T, Tensor> || std::same_as<T, Size> || std::same_as<T, Shape>) {
       return call(argument);
     } else {
