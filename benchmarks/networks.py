@@ -8,6 +8,8 @@ import torch
 
 CLASSES = 1000
 PATCH = 16
+# Left unset, the problem type is filled in by the first call, and Dynamo then traces again.
+_CLASSIFIER = {"num_labels": CLASSES, "problem_type": "single_label_classification"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def vit(library: Any, size: Size) -> Any:
         intermediate_size=4 * size.width,
         image_size=size.length,
         patch_size=PATCH,
-        num_labels=CLASSES,
+        **_CLASSIFIER,
     )
     return library.ViTForImageClassification(config)
 
@@ -92,7 +94,7 @@ def resnet(library: Any, size: Size) -> Any:
         hidden_sizes=[size.width // shrink for shrink in (8, 4, 2, 1)],
         depths=[max(size.layers // 2, 1)] * 4,
         layer_type="basic",
-        num_labels=CLASSES,
+        **_CLASSIFIER,
     )
     return library.ResNetForImageClassification(config)
 
