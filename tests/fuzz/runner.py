@@ -18,7 +18,11 @@ class Failure:
 
 def _serve(connection):
     while True:
-        case, before = connection.recv(), Counter(fusile.stats())
+        try:
+            case = connection.recv()
+        except EOFError:
+            return
+        before = Counter(fusile.stats())
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_CASE)
         try:
             counts = case.run()
