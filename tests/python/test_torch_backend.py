@@ -380,6 +380,19 @@ def test_a_convolution_with_heavy_weights_is_a_product(window, settings, target)
     assert_same(gradients(compiled(function), *inputs), gradients(function, *inputs))
 
 
+def test_a_narrow_strided_pointwise_convolution_keeps_its_layout():
+    def function(x, weight):
+        return F.conv2d(x.sin(), weight, stride=2).cos()
+
+    inputs = [torch.randn(size, requires_grad=True) for size in ((7, 8, 12, 12), (16, 8, 1, 1))]
+    ours = compiled(function, fallback=True)
+    assert_same(gradients(ours, *inputs), gradients(function, *inputs))
+    with torch.profiler.profile(record_shapes=True) as profile:
+        gradients(ours, *inputs)
+    (call,) = (e for e in profile.events() if e.name == "aten::convolution_backward")
+    assert call.structured_input_strides[1] == list(inputs[0].stride())
+
+
 def test_kernels_show_in_the_profiler_by_name():
     def function(x):
         return x.softmax(-1)

@@ -36,7 +36,7 @@ def channels_last_calls(graph: fx.Graph, options: Options, inference: bool) -> s
     the weights.
     """
     calls = [n for n in graph.nodes if n.target in _CONVOLUTIONS and _is_image(n.args[1])]
-    calls = [call for call in calls if not is_product(call, options)]
+    calls = [call for call in calls if not is_product(call, options) and _is_safe(call)]
     if inference:
         images = sum(_elements(call) for call in calls)
         if images < sum(_elements(call.args[1]) for call in calls):
@@ -101,6 +101,19 @@ def _copy(node: fx.Node, like: torch.Tensor, before: fx.Node) -> fx.Node:
         copy = node.graph.call_function(aten.clone.default, (node,))
     copy.meta = node.meta | {"val": like}
     return copy
+
+
+def _is_safe(call: fx.Node) -> bool:
+    """Channels last, PyTorch 2.16 corrupts memory in the gradient of a strided 1x1 convolution
+    whose input channels do not fill a vector. This leaves a margin."""
+    if call.target is not aten.convolution_backward.default:
+        return True
+    examples: Any = fx.map_arg(call.args, nodes.example)
+    weight, stride = examples[2], examples[4]
+    settings = [*weight.shape, *stride]
+    if not all(isinstance(number, int) for number in settings):
+        return False
+    return bool(max(stride) == 1 or max(weight.shape[2:]) > 1 or min(weight.shape[:2]) >= 32)
 
 
 def _is_image(node: Any) -> bool:
