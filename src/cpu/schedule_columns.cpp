@@ -4,6 +4,7 @@
 
 #include "cpu/inner_loop.h"
 #include "cpu/schedules.h"
+#include "cpu/threads.h"
 
 namespace fusile::cpu {
 namespace {
@@ -14,8 +15,9 @@ using Effects = std::vector<Effect>;
 
 /// Columns in a block of a plain map.
 constexpr int64_t kMapBlock = 4096;
-/// Where each column is a loop of its own, blocks are as wide as leaves this many work items.
-constexpr int64_t kWantedItems = 8, kNarrowestBlock = 64, kWidestBlock = 1024;
+/// Where each column is a loop of its own, blocks are as wide as leaves each core this many. The
+/// narrower they are, the less of each page they use, and the worse the hardware prefetches.
+constexpr int64_t kItemsPerCore = 2, kNarrowestBlock = 64, kWidestBlock = 1024;
 constexpr int64_t kVector = 16;
 /// What is the same all down a column is stored, if it costs more than this.
 constexpr int kWorthKeeping = 2;
@@ -63,7 +65,7 @@ class Columns {
   /// Whole vectors and whole groups. No result depends on it.
   Expr block_of_columns(const Expr& columns) const {
     const Expr unit = group_ * (kVector / std::gcd(group_.constant().value_or(1), kVector));
-    const Expr blocks = ceil_div(kWantedItems, kernel::count(items_));
+    const Expr blocks = ceil_div(kItemsPerCore * core_count(), kernel::count(items_));
     const Expr wanted = min(max(ceil_div(columns, blocks), kNarrowestBlock), kWidestBlock);
     const Expr units = ceil_div(wanted, unit);
     if (units.is_constant()) return units * unit;

@@ -7,6 +7,7 @@ extern "C" {
 // NOLINTNEXTLINE(readability-identifier-naming)
 void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags);
 int omp_get_max_threads();
+int omp_get_num_procs();
 int omp_get_num_threads();
 int omp_get_thread_num();
 }
@@ -20,6 +21,8 @@ bool is_forked_child = false;
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
 
 }  // namespace
+
+int core_count() { return omp_get_num_procs(); }
 
 int thread_count() { return is_forked_child ? 1 : omp_get_max_threads(); }
 

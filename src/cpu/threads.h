@@ -6,6 +6,9 @@
 
 namespace fusile::cpu {
 
+/// The cores that this process may use.
+int core_count();
+
 /// How many threads a launch from this one may use.
 int thread_count();
 
