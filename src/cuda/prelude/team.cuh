@@ -23,16 +23,20 @@ template <class Combiner, class T>
 FS_INLINE void combine_atomically(T* address, T value) {
   Bits<T>* const word = reinterpret_cast<Bits<T>*>(address);
   if constexpr (kSame<Combiner, Add> && kFloat<T>) {
-    atomicAdd(address, value);
+    // The float32 instruction flushes subnormals. A term this large absorbs one, and cannot cancel
+    // to one.
+    if (sizeof(T) == 8 || fabsf(value) >= 0x1p-100f) return void(atomicAdd(address, value));
   } else if constexpr (kSame<Combiner, Add>) {
-    atomicAdd(word, bits_of(value));
-  } else {
-    Bits<T> expected, seen = 0;
-    do {
-      expected = seen;
-      seen = atomicCAS(word, expected, bits_of(Combiner::apply(from_bits<T>(expected), value)));
-    } while (seen != expected);
+    return void(atomicAdd(word, bits_of(value)));
   }
+  const auto combined = [&](Bits<T> old) {
+    return bits_of(Combiner::apply(from_bits<T>(old), value));
+  };
+  Bits<T> expected, seen = 0;
+  do {
+    expected = seen;
+    seen = atomicCAS(word, expected, combined(expected));
+  } while (seen != expected && combined(seen) != seen);
 }
 
 // N separate reductions. Among each `size` neighbouring threads, those that are a multiple of
