@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.fuzz import planted
+from tests.fuzz import miniature, planted, variant
 from tests.fuzz.data import Arguments, Data
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
@@ -54,7 +54,6 @@ def test_a_store_into_a_gap_is_noticed():
         arguments.check_untouched({0})
 
 
-@pytest.mark.parametrize("fault", planted.FAULTS)
-def test_each_planted_fault_has_its_place(fault):
-    name, right, _ = planted.FAULTS[fault]
-    assert (planted.ROOT / name).read_text().count(right) == 1
+@pytest.mark.parametrize("edit", [*planted.FAULTS.values(), *miniature.THRESHOLDS])
+def test_each_edit_of_the_compiler_has_its_place(edit):
+    assert (variant.ROOT / edit.file).read_text().count(edit.old) == 1
