@@ -16,6 +16,8 @@ constexpr int kCutBudget = 400;
 constexpr int kShortestCutRow = 64;
 /// A body this costly hides the work of masking every step, and is then written only once.
 constexpr int kCostlyBody = 150;
+/// About the cost of an exponential.
+constexpr int kLongStep = 16;
 
 /// `after` holds from position `at` on. With no position, it is the same all along the loop.
 struct Seam {
@@ -114,7 +116,7 @@ class InnerLoop {
     Emitter block(&outer, outer.facts());
     block.hoist(effects, {&var_, 1});
     const auto step = [&](const std::string& count) {
-      if (f_.is_large && width > 1) prefetch(block, effects);
+      if (width > 1 && prefetching_pays(effects)) prefetch(block, effects);
       Emitter(&block, Lanes{var_, width, count}).carry_out(effects);
       f_.out.close();
     };
@@ -148,6 +150,11 @@ class InnerLoop {
     }
     f_.out.open("if (const i64 count = {}; count > 0)", left);
     step("count");
+  }
+
+  /// The last cache can be far away too, but a short step would feel the extra instruction.
+  bool prefetching_pays(const Effects& effects) {
+    return f_.is_large || ahead_.is_scattered || cost_along(f_, effects, var_) >= kLongStep;
   }
 
   void prefetch(const Emitter& block, const Effects& effects) {

@@ -60,7 +60,10 @@ void schedule_tiles(Function& f, const kernel::Transposes& transposes) {
     Emitter block(&top, f.facts);
     block.hoist(effects, std::array{rows.range.var, columns.range.var});
     const Axis row{rows.range.var};
-    Lookahead ahead{row.var, kRowsAhead, buffers_read_along(f.kernel, effects, row.var)};
+    Lookahead ahead{.var = row.var,
+                    .steps = kRowsAhead,
+                    .slots = buffers_read_along(f.kernel, effects, row.var),
+                    .is_scattered = true};
     std::erase_if(ahead.slots, [&](int slot) { return f.is_scratch(slot); });
     f.for_each_point({&row, 1}, f.print(rows.range.begin), f.print(rows.range.end),
                      [&] { write_inner_loop(block, columns.range, effects, {.ahead = ahead}); });

@@ -22,9 +22,10 @@ namespace fs = std::filesystem;
 using runtime::File;
 
 /// Contraction would change results. Without the standard libraries, linking takes half as long.
+/// On Intel cores, a loop's speed depends by a tenth on where in a cache line it starts.
 constexpr std::string_view kFlags =
     "-std=c++17 -O2 -ffp-contract=off -fno-math-errno -fwrapv -fno-strict-aliasing "
-    "-fPIC -pipe -shared -nostdlib";
+    "-falign-loops=64 -fPIC -pipe -shared -nostdlib";
 constexpr std::string_view kLibraries = "-lm -lc -lgcc";
 /// The first errors are the telling ones.
 constexpr size_t kShownOutputBytes = 4000;

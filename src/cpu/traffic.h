@@ -19,6 +19,7 @@ struct Lookahead {
   sym::Symbol var{};
   sym::Expr steps{};
   std::set<int> slots{};
+  bool is_scattered = false;  // in short runs, which the processor does not fetch early by itself
 };
 
 /// The buffers that these effects load from at offsets that move with `var`.
