@@ -21,6 +21,8 @@ namespace {
 
 /// Some five microseconds of work, which is what waking a spinning thread and joining it cost.
 constexpr int64_t kOperationsPerThread = 16384;
+/// Longer work is cut further, so that a thread that is done early can take some of another's.
+constexpr int64_t kOperationsPerPiece = 4 * kOperationsPerThread, kMostPiecesEach = 32;
 /// Keeps threads' scratch off each other's cache lines, and the adjacent ones that are prefetched.
 constexpr int64_t kScratchAlignment = 128;
 
@@ -66,28 +68,37 @@ class CpuExecutable final : public runtime::Executable {
     const Geometry geometry = Geometry::of(arguments.sizes);
     if (geometry.items <= 0) return;
     const int64_t useful = std::min(geometry.items, geometry.operations / kOperationsPerThread);
-    const int shares = useful > 1 ? static_cast<int>(std::min<int64_t>(useful, thread_count())) : 1;
+    const int workers =
+        useful > 1 ? static_cast<int>(std::min<int64_t>(useful, thread_count())) : 1;
+    const int pieces_each = workers > 1 ? pieces_for_each(workers, geometry) : 1;
 
     const int64_t scratch_step = (geometry.scratch_bytes + kScratchAlignment - 1) /  //
                                  kScratchAlignment * kScratchAlignment;
-    const auto scratch = scratch_step > 0 ? runtime::pooled_memory(shares * scratch_step) : nullptr;
+    const auto scratch =
+        scratch_step > 0 ? runtime::pooled_memory(workers * scratch_step) : nullptr;
 
     std::atomic<Status> outcome = Status::Done;
-    const auto start_of = [&](int64_t share) {
-      return geometry.items / shares * share + std::min(share, geometry.items % shares);
+    const auto start_of = [&, pieces = workers * pieces_each](int64_t piece) {
+      return geometry.items / pieces * piece + std::min(piece, geometry.items % pieces);
     };
-    const auto run_share = [&](int share) {
+    const auto run_piece = [&](int worker, int piece) {
       const auto status = static_cast<Status>(
           entry_(arguments.buffers.data(), arguments.sizes.data(), arguments.reals.data(),
-                 static_cast<char*>(scratch.get()) + share * scratch_step, start_of(share),
-                 start_of(share + 1)));
+                 static_cast<char*>(scratch.get()) + worker * scratch_step, start_of(piece),
+                 start_of(piece + 1)));
       if (status != Status::Done) outcome = status;
     };
-    shares == 1 ? run_share(0) : run_shares(shares, std::ref(run_share));
+    workers == 1 ? run_piece(0, 0) : run_pieces(workers, pieces_each, std::ref(run_piece));
     raise_if_failed(outcome);
   }
 
  private:
+  int pieces_for_each(int workers, const Geometry& geometry) const {
+    if (!matmul_routine_.empty()) return 1;  // Each piece would pack its operands anew.
+    const int64_t pieces = std::min(geometry.items, geometry.operations / kOperationsPerPiece);
+    return static_cast<int>(std::clamp<int64_t>(pieces / workers, 1, kMostPiecesEach));
+  }
+
   std::string with_prelude() const {
     return format("{}{}{}{}\n{}", kPrelude, uses_math_ ? kPreludeMath : "",
                   uses_transposes_ ? kPreludeTranspose : "",

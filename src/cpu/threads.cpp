@@ -2,6 +2,9 @@
 
 #include <pthread.h>
 
+#include <atomic>
+#include <vector>
+
 // What g++ lowers `#pragma omp parallel` to. Clang would lower it to another runtime's calls.
 extern "C" {
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -20,19 +23,39 @@ bool is_forked_child = false;
 [[maybe_unused]] const int kForkHandler =
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
 
+/// On cache lines of its own.
+struct alignas(128) Claims {
+  std::atomic<int> taken = 0;
+};
+
+void side_by_side(int workers, const std::function<void(int)>& work) {
+  auto take_turns = [&] {
+    for (int i = omp_get_thread_num(); i < workers; i += omp_get_num_threads()) work(i);
+  };
+  const auto body = [](void* data) { (*static_cast<decltype(take_turns)*>(data))(); };
+  // Always the whole team: the runtime ends the threads that a smaller one leaves out.
+  GOMP_parallel(body, &take_turns, /*threads=*/0, /*flags=*/0);
+}
+
 }  // namespace
 
 int core_count() { return omp_get_num_procs(); }
 
 int thread_count() { return is_forked_child ? 1 : omp_get_max_threads(); }
 
-void run_shares(int shares, const std::function<void(int)>& work) {
-  auto take_shares = [&] {
-    for (int i = omp_get_thread_num(); i < shares; i += omp_get_num_threads()) work(i);
-  };
-  const auto body = [](void* data) { (*static_cast<decltype(take_shares)*>(data))(); };
-  // Always the whole team: the runtime ends the threads that a smaller one leaves out.
-  GOMP_parallel(body, &take_shares, /*threads=*/0, /*flags=*/0);
+void run_pieces(int workers, int pieces_each, const std::function<void(int, int)>& work) {
+  if (pieces_each == 1) return side_by_side(workers, [&](int worker) { work(worker, worker); });
+  std::vector<Claims> claims(workers);
+  side_by_side(workers, [&](int worker) {
+    for (int step = 0; step < workers; ++step) {
+      const int owner = (worker + step) % workers;
+      std::atomic<int>& taken = claims[owner].taken;
+      while (taken < pieces_each) {
+        const int piece = taken++;
+        if (piece < pieces_each) work(worker, owner * pieces_each + piece);
+      }
+    }
+  });
 }
 
 }  // namespace fusile::cpu

@@ -12,7 +12,9 @@ int core_count();
 /// How many threads a launch from this one may use.
 int thread_count();
 
-/// Calls `work(i)` for each `i` below `shares`, side by side. It must not throw.
-void run_shares(int shares, const std::function<void(int)>& work);
+/// Calls `work(worker, piece)` once for each of `workers * pieces_each` pieces. It must not throw.
+/// Workers run side by side. Each starts on its own run of pieces, whose data it may still have in
+/// its cache, and then helps those that are behind: a core may be slower, or shared.
+void run_pieces(int workers, int pieces_each, const std::function<void(int, int)>& work);
 
 }  // namespace fusile::cpu

@@ -74,6 +74,20 @@ def test_a_long_sum_loses_little_and_ignores_the_thread_count(shape, dim):
     torch.testing.assert_close(results[0].double(), x.double().sum(dim), rtol=2e-6, atol=0)
 
 
+@pytest.mark.parametrize("count", [2, 3, 7])
+def test_threads_that_help_each_other_update_each_element_once(count):
+    x = torch.zeros(20_000_003, dtype=torch.int32)
+    increment = compiled(lambda x: x.add_(1), dynamic=True)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        for _ in range(5):
+            increment(x)
+    finally:
+        torch.set_num_threads(threads)
+    assert x.min() == x.max() == 5
+
+
 @pytest.mark.parametrize("length", [7, 101])
 def test_a_seam_may_move_from_row_to_row(length):
     def causal(x):
