@@ -12,6 +12,16 @@ namespace fusile::kernel {
 using ir::Value;
 using Kind = Instr::Kind;
 
+namespace {
+
+bool is_inside(std::span<const Expr> index, const ir::Node& node, const sym::Facts& facts) {
+  return std::ranges::equal(index, node.shape, [&](const Expr& at, const Expr& extent) {
+    return facts.proves({at}) && facts.proves(sym::less(at, extent));
+  });
+}
+
+}  // namespace
+
 Inliner::Inliner(const fusion::Fused& fused, const fusion::Group& group, Kernel& kernel,
                  sym::Facts& facts)
     : fused_(fused),
@@ -70,7 +80,11 @@ Id Inliner::stored(Value value, const Index& index, const Branch& branch) {
                          .when = branch.when},
                         facts_);
   }
-  if (node.kind == ir::Kind::Copy) return element(node.operands[0], index);
+  if (node.kind == ir::Kind::Copy) {
+    // Outside the branch it is the value that its own task computes, provided that it exists there.
+    return is_inside(index, node, facts_) ? element(node.operands[0], index)
+                                          : element(node.operands[0], index, branch);
+  }
   if (node.kind == ir::Kind::Matmul) return builder_.add({Kind::Product, node.dtype}, facts_);
   ensure(node.kind == ir::Kind::Reduce, "a kernel reads only its copies, reductions and product");
   const auto slot = static_cast<int>(task - group_.tasks.data());
