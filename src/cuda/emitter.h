@@ -119,11 +119,11 @@ class Emitter {
   void write_value(Id id);
   std::string expression(const kernel::Instr& instr);
   void write_loads(const std::vector<Id>& loads);
-  void write_load(const std::vector<Access>& vector);
+  void write_load(const std::vector<Access>& vector, bool keep_apart);
   void write_store(const std::vector<Access>& vector);
   std::vector<std::vector<Access>> into_vectors(std::vector<Access> accesses) const;
   bool is_zero_unless(Id value, const When& when);
-  std::string address(const Access& access);
+  std::string address(const Access& access, bool is_opaque = false);
   std::string each_condition(const std::vector<Access>& vector);
   std::optional<When> tidy(const When& when);
   std::string parameters(size_t tensor_maps) const;

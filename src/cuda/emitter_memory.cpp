@@ -7,6 +7,16 @@ namespace fusile::cuda {
 
 using kernel::Instr;
 
+namespace {
+
+/// NVRTC would load such a pair as one vector, whose last quarter may lie outside the tensor.
+bool are_three_quarters(const std::vector<Access>& first, const std::vector<Access>& second) {
+  return first.size() == 2 * second.size() && first[0].slot == second[0].slot &&
+         first[0].offset + std::ssize(first) == second[0].offset;
+}
+
+}  // namespace
+
 Access Emitter::access(Point& point, const kernel::Effect& effect) {
   const kernel::Effect here = point.rewrite(effect);
   return {here.slot, here.offset, inside(point), {here.value}, here.combiner};
@@ -41,13 +51,14 @@ void Emitter::write_loads(const std::vector<Id>& loads) {
       scope_.names[id] = spell({load.dtype, 0});
     }
   }
-  for (const auto& vector : into_vectors(merge_loads(std::move(accesses)))) {
-    write_load(vector);
+  const auto vectors = into_vectors(merge_loads(std::move(accesses)));
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    write_load(vectors[i], i > 0 && are_three_quarters(vectors[i - 1], vectors[i]));
   }
 }
 
-void Emitter::write_load(const std::vector<Access>& vector) {
-  const std::string loaded = fresh("a"), from = address(vector[0]);
+void Emitter::write_load(const std::vector<Access>& vector, bool keep_apart) {
+  const std::string loaded = fresh("a"), from = address(vector[0], keep_apart);
   const When all = when_all(vector).value(), any = when_any(vector);
   if (all.empty()) {
     line("const auto {} = load<{}>({});", loaded, vector.size(), from);
@@ -108,13 +119,13 @@ void Emitter::write_store(const std::vector<Access>& vector) {
 }
 
 // The constant is added to the pointer, where it becomes part of the instruction.
-std::string Emitter::address(const Access& access) {
+std::string Emitter::address(const Access& access, bool is_opaque) {
   const Expr base = without_constant(access.offset), constant = access.offset.constant_part();
   std::string sum = format("b{}", access.slot);
   for (const Expr& part : {base, constant}) {
     if (part != 0) sum += " + " + printer_.operand(part);
   }
-  return sum;
+  return is_opaque ? sum + " + opaque_zero()" : sum;
 }
 
 std::string Emitter::each_condition(const std::vector<Access>& vector) {

@@ -26,6 +26,13 @@ FS_INLINE Vec<T, N> load(const T* address) {
   return *reinterpret_cast<const Vec<T, N>*>(address);
 }
 
+// Added to an address, it keeps NVRTC from joining that load to its neighbour.
+FS_INLINE i32 opaque_zero() {
+  i32 zero;
+  asm volatile("mov.u32 %0, 0;" : "=r"(zero));
+  return zero;
+}
+
 template <class T, int N>
 FS_INLINE void store(T* address, Vec<T, N> vector) {
   *reinterpret_cast<Vec<T, N>*>(address) = vector;
