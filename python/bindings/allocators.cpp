@@ -100,11 +100,15 @@ void find_set_handler() {
 }  // namespace numpy
 }  // namespace
 
-void* torch_allocator(nb::handle torch) {
-  static auto* const allocator = new c10::Allocator;  // tensors may outlive any static
+bool is_known_release(nb::handle torch) {
   const nb::object version = nb::str(torch.attr("__version__")).attr("split")(".");
   const auto part = [&](size_t i) { return std::stoi(nb::str(version[i]).c_str()); };
-  return part(0) == 2 && part(1) <= c10::kNewestKnownMinor ? allocator : nullptr;
+  return part(0) == 2 && part(1) <= c10::kNewestKnownMinor;
+}
+
+void* torch_allocator(nb::handle torch) {
+  static auto* const allocator = new c10::Allocator;  // tensors may outlive any static
+  return is_known_release(torch) ? allocator : nullptr;
 }
 
 NumpyPooling::NumpyPooling() {

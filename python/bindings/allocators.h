@@ -10,8 +10,11 @@ namespace fusile::python {
 /// smaller blocks back to the system.
 inline constexpr size_t kLeastPooledBytes = size_t{1} << 20;
 
-/// The address of a `c10::Allocator`, for `torch.UntypedStorage(bytes, allocator=...)`. Null for a
-/// release of PyTorch whose layout of that class we have not seen.
+/// Whether we have seen how this release of PyTorch lays out its C++ classes.
+bool is_known_release(nanobind::handle torch);
+
+/// The address of a `c10::Allocator`, for `torch.UntypedStorage(bytes, allocator=...)`. Null for
+/// an unknown release.
 void* torch_allocator(nanobind::handle torch);
 
 /// While this lives, the arrays that NumPy makes on this thread take their memory from the pool.

@@ -31,6 +31,7 @@ void bind_basics(nb::class_<Builder>& builder) {
       .def("argmax", &ir::argmax, "value"_a, "dim"_a, "keepdim"_a = false)
       .def("argmin", &ir::argmin, "value"_a, "dim"_a, "keepdim"_a = false)
       .def("argsort", &ir::argsort, "value"_a, "dim"_a, "count"_a, "descending"_a)
+      .def("grouped_matmul", &ir::grouped_matmul, "a"_a, "weights"_a, "ends"_a, "tf32"_a = false)
       .def("in_four_bits", &ir::in_four_bits, "weight"_a)
       .def("floor_divide", &ir::floor_divide, "a"_a, "b"_a)
       .def("remainder", &ir::remainder, "a"_a, "b"_a)

@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "bindings.h"
 #include "caller.h"
 #include "compiler/devices.h"
@@ -134,7 +136,9 @@ void bind_process_state(nb::module_& module) {
   module.def("cache_usage", runtime::cache_usage);
   module.def("clear_cache", runtime::clear_cache);
 
-  module.def("on_new_plan", [](nb::handle listener) { plan_listener = listener.inc_ref(); });
+  module.def("on_new_plan", [](nb::handle listener) {
+    std::exchange(plan_listener, listener.inc_ref()).dec_ref();
+  });
   module.def("take_used_cache_entries", [] {
     nb::list entries;
     for (const auto& [name, bytes] : runtime::take_used_entries())

@@ -73,6 +73,7 @@ Torch::Torch(nb::object module)
   empty_strided_cpu_ = internals_.attr("empty_strided_cpu");
   reinterpret_ = internals_.attr("reinterpret");
   version_ = internals_.attr("VERSION");
+  fields_ = TensorFields::find(module_);
   profiler_ = internals_.attr("PROFILER_STATE");
   profiler_flag_ = internals_.attr("IS_PROFILING");
   for (size_t i = 0; i < dtypes_.size(); ++i) dtypes_[i] = module_.attr(ir::kDTypes[i].name.data());
@@ -175,12 +176,17 @@ bool Torch::requires_grad(nb::handle tensor) const {
 }
 
 const void* Torch::address_of(nb::handle tensor) const {
-  nb::dlpack::dltensor view;
-  if (api_->view_tensor(tensor.ptr(), &view) != 0) throw nb::python_error();
-  return static_cast<const char*>(view.data) + view.byte_offset;
+  return memory_of(tensor, {"weight", 0}).data;
+}
+
+uint64_t Torch::location_of(nb::handle tensor) const {
+  if (!owns(tensor))
+    throw Error("a weight must be a tensor, but is a {}.", nb::inst_name(tensor).c_str());
+  return fields_ ? fields_->location(tensor) : reinterpret_cast<uintptr_t>(address_of(tensor));
 }
 
 int64_t Torch::version_of(nb::handle tensor) const {
+  if (fields_) return fields_->version(tensor);
   const auto version =
       nb::steal(Py_TYPE(version_.ptr())->tp_descr_get(version_.ptr(), tensor.ptr(), nullptr));
   if (!version.is_valid()) throw nb::python_error();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "library.h"
+#include "tensor_fields.h"
 
 namespace fusile::python {
 
@@ -25,8 +26,9 @@ class Torch final : public Library {
 
   nb::object from_dlpack(nb::handle object) const;
   bool requires_grad(nb::handle tensor) const;
-  /// These two take some tens of nanoseconds. An inference tensor has no version.
   const void* address_of(nb::handle tensor) const;
+  /// These two are quick. A location changes with the address. An inference tensor has no version.
+  uint64_t location_of(nb::handle tensor) const;
   int64_t version_of(nb::handle tensor) const;
   /// Tells autograd that these were written to.
   void mark_changed(const nb::list& tensors) const;
@@ -57,6 +59,7 @@ class Torch final : public Library {
   nb::object profiler_flag_;
   nb::object dispatch_name_;
   void* allocator_;  // null if large outputs cannot come from the pool
+  std::optional<TensorFields> fields_;
   std::array<nb::object, ir::kDTypes.size()> dtypes_;
   const ExchangeApi* api_;
 };

@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
+#include <numeric>
 #include <unordered_map>
 
 #include "bindings.h"
@@ -39,14 +40,15 @@ class Watch {
 
   nb::object find(const nb::list& arguments) const {
     const Torch& torch = Torch::get();
-    const std::vector<const void*> addresses = addresses_in(arguments);
-    const auto found = entries_.find(key_of(addresses));
+    const std::vector<uint64_t> locations = locations_in(arguments);
+    const auto found = entries_.find(key_of(locations));
     if (found == entries_.end()) return nb::none();
     const std::shared_ptr<const Entry> entry = found->second;
-    if (entry->addresses != addresses) return nb::none();
+    if (entry->locations != locations) return nb::none();
     for (size_t i = 0; i < positions_.size(); ++i) {
       const int64_t version = entry->versions[i];
-      if (version >= 0 && version != torch.version_of(arguments[positions_[i]])) return nb::none();
+      if (version >= 0 && version != torch.version_of(item(arguments, positions_[i])))
+        return nb::none();
     }
     for (const auto& [address, sample] : entry->samples) {
       if (std::memcmp(address, sample.data(), sample.size()) != 0) return nb::none();
@@ -59,14 +61,14 @@ class Watch {
                const std::vector<nb::bytes>& samples, nb::object value) {
     if (versions.size() != positions_.size() || samples.size() != positions_.size())
       throw Error("each tensor needs one version and one sample.");
-    Entry made{addresses_in(arguments), std::move(versions), {}, std::move(value)};
+    Entry made{locations_in(arguments), std::move(versions), {}, std::move(value)};
     for (size_t i = 0; i < samples.size(); ++i) {
       if (samples[i].size() > 0)
-        made.samples.emplace_back(made.addresses[i],
+        made.samples.emplace_back(Torch::get().address_of(arguments[positions_[i]]),
                                   std::string(samples[i].c_str(), samples[i].size()));
     }
     auto entry = std::make_shared<const Entry>(std::move(made));
-    const uint64_t key = key_of(entry->addresses);
+    const uint64_t key = key_of(entry->locations);
     entries_[key].swap(entry);
     return key;
   }
@@ -76,27 +78,28 @@ class Watch {
 
  private:
   struct Entry {
-    std::vector<const void*> addresses;
+    std::vector<uint64_t> locations;
     std::vector<int64_t> versions;
     std::vector<std::pair<const void*, std::string>> samples;
     nb::object value;
   };
 
-  std::vector<const void*> addresses_in(const nb::list& arguments) const {
-    const Torch& torch = Torch::get();
-    std::vector<const void*> addresses;
-    addresses.reserve(positions_.size());
-    for (const size_t position : positions_) {
-      if (position >= arguments.size()) throw Error("there is no argument {}.", position);
-      addresses.push_back(torch.address_of(arguments[position]));
-    }
-    return addresses;
+  static nb::handle item(const nb::list& list, size_t position) {
+    if (position >= list.size()) throw Error("there is no argument {}.", position);
+    return PyList_GET_ITEM(list.ptr(), position);
   }
 
-  static uint64_t key_of(const std::vector<const void*>& addresses) {
-    uint64_t key = 0;
-    for (const void* address : addresses) key = mix(key, reinterpret_cast<uintptr_t>(address));
-    return key;
+  std::vector<uint64_t> locations_in(const nb::list& arguments) const {
+    const Torch& torch = Torch::get();
+    std::vector<uint64_t> locations;
+    locations.reserve(positions_.size());
+    for (const size_t position : positions_)
+      locations.push_back(torch.location_of(item(arguments, position)));
+    return locations;
+  }
+
+  static uint64_t key_of(const std::vector<uint64_t>& locations) {
+    return std::accumulate(locations.begin(), locations.end(), uint64_t{0}, mix);
   }
 
   std::vector<size_t> positions_;

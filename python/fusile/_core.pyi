@@ -405,6 +405,8 @@ class Builder:
     def argmin(self, value: Value, dim: int, keepdim: bool = False) -> Value: ...
     def argsort(self, value: Value, dim: int, count: int, descending: bool) -> Value:
         """Where the first `count` elements are in a stable order. Quadratic beyond FEW_PLACES."""
+    def grouped_matmul(self, a: Value, weights: Value, ends: Value, tf32: bool = False) -> Value:
+        """Each run of the rows of `a` by its own matrix. Rows after the last run give zeros."""
     def floor_divide(self, a: Value, b: Value) -> Value:
         """Python's `//`."""
     def remainder(self, a: Value, b: Value) -> Value:

@@ -7,6 +7,8 @@
 #include "fusion/long_rows.h"
 #include "fusion/long_sums.h"
 #include "fusion/nesting.h"
+#include "fusion/quantised.h"
+#include "fusion/siblings.h"
 #include "fusion/streaming.h"
 #include "ir/specialise.h"
 #include "kernel/lower.h"
@@ -95,12 +97,13 @@ class Planner {
   using Source = runtime::Buffer::Source;
 
   void add_packings(runtime::Launch& launch) {
-    for (const auto& [source, bytes, executable] : launch.executable->packings) {
+    for (const auto& [sources, bytes, executable] : launch.executable->packings) {
       const int packed = static_cast<int>(plan_.buffers.size());
       plan_.buffers.push_back({Source::Prepared, -1, ir::DType::U8, {bytes}, {1}});
-      plan_.preparations.push_back({.executable = executable,
-                                    .buffers = {launch.buffers[source], packed},
-                                    .written = {packed}});
+      runtime::Launch packing{.executable = executable, .written = {packed}};
+      for (const int source : sources) packing.buffers.push_back(launch.buffers[source]);
+      packing.buffers.push_back(packed);
+      plan_.preparations.push_back(std::move(packing));
       launch.buffers.push_back(packed);
     }
     for (const int unread : launch.executable->only_packed)
@@ -150,11 +153,13 @@ runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
   std::vector<int> pinned = sizes.pin_short_extents(limits.pinned_extent, changing);
   ir::Graph specialised = ir::specialise(graph, sizes, oracle);
   specialised = fusion::find_contractions(specialised, limits, oracle);
+  specialised = fusion::join_siblings(std::move(specialised), oracle);
   specialised = fusion::stream_softmaxes(std::move(specialised), limits, oracle);
   specialised = fusion::nest_in_sums(std::move(specialised), limits, oracle);
   specialised = fusion::split_long_sums(std::move(specialised), limits, oracle);
   specialised = fusion::align_cross_sums(std::move(specialised), limits, oracle);
   specialised = fusion::reduce_in_pieces(std::move(specialised), limits, oracle);
+  specialised = fusion::store_quantised_activations(std::move(specialised), oracle);
   specialised = fusion::fold_weights(std::move(specialised), oracle);
   const fusion::Fused fused = fusion::fuse(specialised, limits, oracle);
 

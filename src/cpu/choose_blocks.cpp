@@ -13,10 +13,17 @@ namespace {
 using kernel::Contraction;
 using kernel::Operand;
 
-/// Registers are filled along the columns, so those had better be the longer side.
-void transpose_if_narrow(kernel::Tiles& tiles, sym::Oracle& oracle) {
-  if (tiles.holds_rows || tiles.rows.empty() || !tiles.contractions[0].folds.empty() ||
-      !tiles.contractions[0].cross_sums.empty() ||
+/// Registers are filled along the columns, so those had better be the longer side. But windows of
+/// an image that are gathered a row at a time would then have to be transposed as well.
+void transpose_if_narrow(const kernel::Kernel& kernel, kernel::Tiles& tiles, sym::Oracle& oracle) {
+  const Contraction& c = tiles.contractions[0];
+  const auto is_divided = [&](Id id) {
+    return !sym::stride_of(kernel.body[id].index, c.depth.var);
+  };
+  const bool are_windows = c.a.is_deep && c.b.matrix && tiles.rows.size() > 1 &&
+                           std::ranges::any_of(needed(kernel.body, c.a.value), is_divided);
+  if (are_windows && !oracle.ask(sym::less(count(tiles.columns), tuning().short_axis))) return;
+  if (tiles.holds_rows || tiles.rows.empty() || !c.folds.empty() || !c.cross_sums.empty() ||
       !oracle.ask(sym::at_most(count(tiles.columns), tuning().few_columns)) ||
       !oracle.ask(sym::at_most(kBand, count(tiles.rows)))) {
     return;
@@ -42,16 +49,14 @@ class Chooser {
     for (const Contraction& c : blocks_.tiles.contractions) {
       if (const auto matrices = to_pack_once(kernel, blocks_.tiles, c, oracle))
         blocks_.packed_once[c.sum] = *matrices;
+      if (const auto operands = find_quantised(kernel, blocks_.tiles, c))
+        blocks_.quantised[c.sum] = *operands;
     }
   }
 
   ByBlocks run() && {
     cut_sides();
-    // Threads that share out the columns all read A. Those that share out the rows all pack B,
-    // which costs more, so they do that only if B is much the smaller, or is packed already.
-    const Expr weight_of_b =
-        is_all_packed() ? (computes_rows() ? columns_ / 2 : columns_) : 2 * columns_;
-    blocks_.by_rows = blocks_.columns.item == columns_ ? 1 : is_less(weight_of_b, rows_);
+    blocks_.by_rows = blocks_.columns.item == columns_ ? 1 : is_less(weight_of_b(), rows_);
     if (has_fixed_blocks_) {
       keep_packed(blocks_.tiles.contractions, rows_, blocks_.rows.block, columns_);
     } else {
@@ -85,9 +90,21 @@ class Chooser {
     return blocks_.packed_once.size() == blocks_.tiles.contractions.size();
   }
 
+  /// Threads share out the rows if there are more than this. They then all pack B, which costs more
+  /// than reading A, unless it is packed already. Other kernels share out rows too, so each thread
+  /// also finds its part of A in its own cache, and leaves its part of the result there.
+  Expr weight_of_b() const {
+    if (!is_all_packed()) return 2 * columns_;
+    const Expr depth = blocks_.tiles.contractions[0].terms;
+    return min(columns_ * depth / (columns_ + depth), computes_rows() ? columns_ / 2 : columns_);
+  }
+
   void cut_sides() {
     const bool computes_rows = this->computes_rows();
-    const bool computes_columns = any([](auto& c) { return !c.b.matrix; });
+    const auto is_computed = [&](auto& c) {
+      return !c.b.matrix && !blocks_.quantised.contains(c.sum);
+    };
+    const bool computes_columns = any(is_computed);
     int64_t panel = 0;
     for (const Contraction& c : blocks_.tiles.contractions)
       panel = std::max(panel, panel_columns(c.dtype));
@@ -95,7 +112,7 @@ class Chooser {
     blocks_.rows = {kBand, computes_rows ? tuning().computed_rows : tuning().block_rows};
     if (is_all_packed()) blocks_.rows.item = kTileRows;
     blocks_.columns = {panel, tuning().block_columns};
-    if (any([](auto& c) { return is_decodable(c); }))
+    if (any([&](auto& c) { return is_computed(c) && is_decodable(c); }))
       blocks_.decoded_rows = few_rows(rows_, oracle_);
     if (computes_columns && blocks_.decoded_rows == 0)
       blocks_.columns.block =
@@ -117,7 +134,8 @@ class Chooser {
       blocks_.columns = {columns_, columns_};
     } else if (any([](auto& c) { return !c.b.nested.empty(); })) {
       blocks_.rows = {rows_, rows_};
-    } else if (blocks_.tiles.contractions.size() == 1 && !computes_rows && !computes_columns) {
+    } else if (blocks_.tiles.contractions.size() == 1 && !computes_rows &&
+               blocks_.tiles.contractions[0].b.matrix) {
       blocks_.finishes_tiles = true;
       blocks_.rows.block = ceil_div(rows_, kBand) * kBand;
       blocks_.columns.block = ceil_div(columns_, panel) * panel;
@@ -187,7 +205,7 @@ class Chooser {
 }  // namespace
 
 ByBlocks choose_blocks(const kernel::Kernel& kernel, kernel::Tiles tiles, sym::Oracle& oracle) {
-  transpose_if_narrow(tiles, oracle);
+  transpose_if_narrow(kernel, tiles, oracle);
   return Chooser(kernel, std::move(tiles), oracle).run();
 }
 

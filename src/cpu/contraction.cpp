@@ -120,12 +120,14 @@ std::string ContractionWriter::packed_copy(const Contraction& c, const Span& col
 }
 
 std::string ContractionWriter::routine(ir::DType a, ir::DType b) {
-  const std::string source = routine_source(a, b);
+  return format("{} /* {} */", shared_routine(routine_source(a, b)), dot_instruction(a, b).name);
+}
+
+std::string ContractionWriter::shared_routine(const std::string& source) {
   std::vector<std::string>& sources = f_.code.routines;
   auto found = std::ranges::find(sources, source);
   if (found == sources.end()) found = sources.insert(found, source);
-  return format("matmul::shared_routines[{}] /* {} */", found - sources.begin(),
-                dot_instruction(a, b).name);
+  return format("matmul::shared_routines[{}]", found - sources.begin());
 }
 
 std::string ContractionWriter::routine_scratch() {

@@ -19,6 +19,9 @@ class ContractionWriter {
   /// For at most `most_rows`, with columns that are computed in registers. Returns that load.
   Id decode(const kernel::Contraction& contraction, const Span& rows, const Span& columns,
             int most_rows);
+  /// In contraction_quantised.cpp. Returns that load too.
+  Id multiply_quantised(const kernel::Contraction& contraction, const Span& rows,
+                        const Span& columns, const QuantisedOperands& operands);
 
   /// These come before and after the blocks of a run. `multiply` adds to the sums.
   void clear_cross_sums(const kernel::Contraction& contraction);
@@ -77,6 +80,10 @@ class ContractionWriter {
   /// Fills the first operand's tile, and adds the slice to the cross sums.
   std::string cross(const Span& rows, const Slice& slice);
 
+  // In contraction_quantised.cpp.
+  /// Stores a float32 that is the same along the depth for each row, and returns where.
+  std::string for_each_row(Id value, const kernel::Contraction& contraction, const Span& rows);
+
   /// These give the initialiser of a `matmul::Matrix`.
   std::string as_matrix(const Tile& tile, bool is_deep);
   std::string operand(const kernel::Operand& operand, const Span& span, const Slice& slice);
@@ -85,6 +92,7 @@ class ContractionWriter {
   std::string packed_copy(const kernel::Contraction& contraction, const Span& columns,
                           const Expr& first_term);
   std::string routine(ir::DType a, ir::DType b);
+  std::string shared_routine(const std::string& source);
   std::string routine_scratch();
 
   Function& f_;

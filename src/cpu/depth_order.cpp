@@ -9,6 +9,7 @@ namespace {
 
 /// A 32-bit word holds this many values of four bits.
 constexpr int64_t kMostPhases = 8;
+constexpr int64_t kShortestVector = 4;
 /// The widest vector of sums, and the most terms that a tile's depth is rounded up to.
 constexpr int64_t kRun = 16, kLargestGroup = 1024;
 
@@ -28,8 +29,7 @@ std::optional<Expr> divisor_of(sym::Symbol var, const Expr& index) {
 
 }  // namespace
 
-DepthOrder::DepthOrder(Function& f, const kernel::Contraction& c)
-    : loops{c.depth}, f_(f), depth_(c.depth.var) {
+DepthOrder::DepthOrder(Function& f, const kernel::Contraction& c) : DepthOrder(f, c.depth) {
   std::vector<Expr> indices;
   for (const kernel::Operand* operand : {&c.a, &c.b}) {
     if (!operand->is_deep || !c.folds.empty() || !c.cross_sums.empty()) continue;
@@ -46,6 +46,18 @@ DepthOrder::DepthOrder(Function& f, const kernel::Contraction& c)
   if (loops.size() == 1 || !can_group(loops.back().extent)) return;
   group = loops.back().extent;
   if (group.constant().value_or(INT64_MAX) > kMostPhases) return;
+  // Such as the channels of one group of a convolution, which fill a short vector as they lie.
+  const auto follows_memory = [&](const Expr& index) {
+    return sym::stride_of(in_digits(index), loops.back().var) == Expr(1);
+  };
+  const auto is_contiguous = [&](const kernel::Operand* operand) {
+    return std::ranges::any_of(needed(f.kernel.body, operand->value), [&](Id id) {
+      return f.kernel.body[id].kind == kernel::Instr::Kind::Load &&
+             follows_memory(f.kernel.body[id].index);
+    });
+  };
+  if (group.constant_part() >= kShortestVector && is_contiguous(&c.a) && is_contiguous(&c.b))
+    return;
 
   const size_t before = loops.size() - 2;
   const bool is_run = before > 0 && can_group(loops[before].extent * group);
@@ -60,13 +72,16 @@ Expr DepthOrder::place(int phase) const {
   return (flat_index(loops) - last.var) * phases + phase * last.extent + last.var;
 }
 
+Expr DepthOrder::in_digits(const Expr& index) const {
+  return sym::simplify(sym::substitute(index, depth_, flat_index(loops)), f_.facts);
+}
+
 bool DepthOrder::split_once(std::span<const Expr> indices) {
   for (const Expr& index : indices) {
     if (!index.uses(depth_)) continue;
-    const Expr in_digits =
-        sym::simplify(sym::substitute(index, depth_, flat_index(loops)), f_.facts);
+    const Expr digits = in_digits(index);
     for (size_t loop = 0; loop < loops.size(); ++loop) {
-      const std::optional<Expr> low = divisor_of(loops[loop].var, in_digits);
+      const std::optional<Expr> low = divisor_of(loops[loop].var, digits);
       if (low && split(loop, *low)) return true;
     }
   }

@@ -15,6 +15,9 @@ namespace fusile::cpu {
 class DepthOrder {
  public:
   DepthOrder(Function& function, const kernel::Contraction& contraction);
+  /// The terms as they come.
+  DepthOrder(Function& function, const Axis& depth)
+      : loops{depth}, f_(function), depth_(depth.var) {}
 
   /// Each of their points stands for `phases` terms.
   kernel::Side loops;
@@ -28,6 +31,7 @@ class DepthOrder {
   Expr place(int phase) const;
 
  private:
+  Expr in_digits(const Expr& index) const;
   bool split_once(std::span<const Expr> indices);
   bool split(size_t loop, const Expr& low);
   bool is_multiple(const Expr& number, const Expr& factor) const;

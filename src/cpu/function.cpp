@@ -114,7 +114,8 @@ void Function::for_each_item(std::span<const Axis> axes, const std::function<voi
 
 Code Function::finish(std::string schedule) && {
   for (const runtime::Packing& packing : code.packings) {
-    if (!named_.contains(packing.source)) code.only_packed.push_back(packing.source);
+    std::ranges::copy_if(packing.sources, std::back_inserter(code.only_packed),
+                         [&](int slot) { return !named_.contains(slot); });
   }
   Writer pointers;
   for (int slot = 0; slot < kernel.buffers.size(); ++slot) {

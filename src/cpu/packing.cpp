@@ -18,9 +18,11 @@ std::optional<FrozenMatrices> to_pack_once(const kernel::Kernel& kernel, const k
       std::ranges::any_of(tiles.contractions, is_masked)) {
     return std::nullopt;
   }
-  const auto& [buffer, start, stride, depth_stride] = *c.b.matrix;
+  const auto& [buffer, start, stride, depth_stride, indices] = *c.b.matrix;
   std::vector<Axis> axes = tiles.batch;
   std::erase_if(axes, [&, start = start](const Axis& axis) { return !start.uses(axis.var); });
+  for (const Id index : indices)
+    axes.push_back({kernel::symbol_of(index), kernel.body[index].index});
   const Expr step = axes.empty() ? 0 : sym::stride_of(start, axes.back().var).value_or(0);
   const FrozenMatrices matrices{start - step * flat_index(axes), step, count(axes),
                                 flat_index(axes)};
@@ -61,7 +63,8 @@ runtime::Packing make_packing(const kernel::Contraction& c, const FrozenMatrices
   out.close();
   const Expr panels = ceil_div(columns, panel_columns(c.dtype));
   const Expr bytes = packed_copy_bytes(c.a.dtype, c.b.dtype, columns, c.terms);
-  return {b.buffer, (matrices.count * bytes).constant_part(),
+  return {{b.buffer},
+          (matrices.count * bytes).constant_part(),
           make_executable({.name = "pack",
                            .schedule = "transpose",
                            .source = out.text(),

@@ -30,8 +30,9 @@ sym::Expr packed_copy_bytes(ir::DType a, ir::DType b, const sym::Expr& columns,
 std::string routine_source(ir::DType a, ir::DType b) {
   Writer out;
   out.open("namespace fs::matmul");
-  out.line("static_assert(kBand == {} && kChunk == {} && kRoutineScratchBytes == {});", kBand,
-           kChunk, kRoutineScratchBytes);
+  out.line("static_assert(kTileRows == {} && kBand == {});", kTileRows, kBand);
+  out.line("static_assert(kChunk == {} && kRoutineScratchBytes == {});", kChunk,
+           kRoutineScratchBytes);
   out.line("static_assert(kPanel<{}> == {});", type_name(ir::sum_type(a)),
            panel_columns(ir::sum_type(a)));
   out.open("extern \"C\" void routine(const Product& product, char* scratch)");

@@ -10,6 +10,7 @@ namespace fusile::cpu {
 
 // As in prelude/matmul.h. Each routine's source asserts that the two agree.
 inline constexpr int64_t kTileRows = 6, kBand = 48, kChunk = 64, kRoutineScratchBytes = 9 << 20;
+inline constexpr int64_t kQuantisedChunk = 32, kExpandedBytes = 1 << 20;
 int64_t panel_columns(ir::DType sum_type);
 
 struct DotInstruction {

@@ -99,7 +99,19 @@ class Blocks {
     return {side, first, end, most, last == 2 || last == 4 ? last : 1};
   }
 
+  void find_gathered_matrices() {
+    std::vector<Effect> indices;
+    for (const Contraction* c : tiles_.all()) {
+      for (const kernel::Operand* operand : {&c->a, &c->b}) {
+        if (!operand->matrix) continue;
+        for (const Id index : operand->matrix->indices) indices.push_back({.value = index});
+      }
+    }
+    Emitter(f_).hoist(indices, {});
+  }
+
   void write_block() {
+    find_gathered_matrices();
     const Span rows = span(tiles_.rows, "block.row", "block.rows", schedule_.rows.block);
     const Span columns =
         span(tiles_.columns, "block.column", "block.columns", schedule_.columns.block);
@@ -107,7 +119,9 @@ class Blocks {
 
     kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
     for (const Contraction& c : tiles_.contractions) {
-      if (schedule_.decoded_rows > 0 && is_decodable(c)) {
+      if (const auto found = schedule_.quantised.find(c.sum); found != schedule_.quantised.end()) {
+        rewrite.replace(c.sum, writer_.multiply_quantised(c, rows, columns, found->second));
+      } else if (schedule_.decoded_rows > 0 && is_decodable(c)) {
         rewrite.replace(c.sum, writer_.decode(c, rows, columns, schedule_.decoded_rows));
       } else {
         writer_.multiply(c, rows, columns, rewrite);
@@ -128,13 +142,15 @@ class Blocks {
   /// The epilogue reads the routine's tile as it would any buffer of scratch.
   void write_with_epilogue(const Contraction& c, const Span& rows, const Span& columns) {
     const int sums = f_.add_scratch(c.dtype, 0);
-    f_.out.open("const auto epilogue = [=](const matmul::Region& tile, const {}* {}) -> int",
-                type_name(c.dtype), f_.pointer(sums));
+    const Expr pitch = f_.add_axis(kRoutineScratchBytes).var;
+    f_.out.open(
+        "const auto epilogue = [=](const matmul::Region& tile, const {}* {}, i64 {}) -> int",
+        type_name(c.dtype), f_.pointer(sums), f_.print(pitch));
     const Span down = span(rows.side, f_.print(rows.begin) + " + tile.row", "tile.rows", 0);
     const Span across =
         span(columns.side, f_.print(columns.begin) + " + tile.column", "tile.columns", 0);
     kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
-    rewrite.replace(c.sum, f_.load(sums, down.place() * panel_columns(c.dtype) + across.place()));
+    rewrite.replace(c.sum, f_.load(sums, down.place() * pitch + across.place()));
     std::vector<Effect> stores;
     for (const Effect& store : f_.kernel.stages[0].effects) stores.push_back(rewrite(store));
     sweep(f_, down, across, stores);

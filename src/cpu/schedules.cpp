@@ -60,8 +60,9 @@ void move_colliding_axes_inside(Kernel& kernel) {
 }  // namespace
 
 Schedule choose_schedule(Kernel& kernel, sym::Oracle& oracle) {
-  if (std::optional<kernel::Tiles> tiles = find_tiles(kernel, oracle))
+  if (std::optional<kernel::Tiles> tiles = find_tiles(kernel, oracle, /*gathers_matrices=*/true))
     return {choose_blocks(kernel, *std::move(tiles), oracle)};
+  if (const std::optional<ByWindows> windows = choose_windows(kernel, oracle)) return {*windows};
   const Expr group = merge_interleaved_rows(kernel, oracle);
   if (group == 1) unroll_short_loops(kernel, oracle.facts());
   move_colliding_axes_inside(kernel);

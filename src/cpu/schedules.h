@@ -6,6 +6,7 @@
 
 #include "cpu/function.h"
 #include "cpu/packing.h"
+#include "cpu/quantised.h"
 
 namespace fusile::cpu {
 
@@ -15,6 +16,12 @@ struct ByRows {};
 /// Lanes run along the last outer axis; a work item is a block of it. This is also the plain map.
 struct ByColumns {
   Expr group;  // so many neighbouring columns have one row result between them
+};
+
+/// For a reduction over overlapping windows, such as a depthwise filter's. Lanes run along the last
+/// outer axis, the channels. A work item is a few neighbouring pixels along the axis before it.
+struct ByWindows {
+  int side_by_side;
 };
 
 /// A work item is a tile. Lanes run along one of its sides, and then along the other.
@@ -38,6 +45,8 @@ struct ByBlocks {
   std::map<Id, Expr> keeps_packed;
   /// Those whose B is frozen, and is packed before the first launch.
   std::map<Id, FrozenMatrices> packed_once;
+  /// And those whose frozen B is packed as its integer codes.
+  std::map<Id, QuantisedOperands> quantised;
   /// See Code::grain.
   Expr grain;
   /// If not 0, there are no more rows than this, and computed columns are never stored.
@@ -47,7 +56,7 @@ struct ByBlocks {
 };
 
 struct Schedule {
-  std::variant<ByRows, ByColumns, Transposing, ByBlocks> loops;
+  std::variant<ByRows, ByColumns, ByWindows, Transposing, ByBlocks> loops;
   bool is_large = false;  // see Function
 };
 
@@ -63,6 +72,7 @@ inline bool is_computed_wide(const kernel::Contraction& c) {
   return !c.b.matrix && !c.b.is_deep && c.b.nested.empty() && c.b.dtype == c.dtype;
 }
 
+std::optional<ByWindows> choose_windows(const kernel::Kernel& kernel, sym::Oracle& oracle);
 ByBlocks choose_blocks(const kernel::Kernel& kernel, kernel::Tiles tiles, sym::Oracle& oracle);
 
 /// It may rearrange the kernel, without changing what that computes.
@@ -70,6 +80,7 @@ Schedule choose_schedule(kernel::Kernel& kernel, sym::Oracle& oracle);
 
 void write(Function& function, const ByRows& schedule);
 void write(Function& function, const ByColumns& schedule);
+void write(Function& function, const ByWindows& schedule);
 void write(Function& function, const Transposing& schedule);
 void write(Function& function, const ByBlocks& schedule);
 

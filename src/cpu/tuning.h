@@ -88,6 +88,12 @@ struct Tuning {
   /// narrower they are, the less of each page they use, and the worse the hardware prefetches.
   int64_t blocks_per_core = 2, narrowest_block = 64, widest_block = 1024;
 
+  // Windows.
+  /// The sums of so many leave registers for a row of weights. It may be as few as half of them.
+  int windows_side_by_side = 8;
+  /// The longest row of a window that is written out, and how many cases its padding may have.
+  int most_taps = 32, window_cases = 8;
+
   // Transposes.
   /// Small tiles stay in the first cache. Memory wants longer runs: these bytes fit the second.
   int64_t small_tile_side = 64, large_tile_bytes = 128 << 10;

@@ -88,7 +88,7 @@ class Planner {
 
   bool can_copy(const Operand& operand) {
     if (!operand.matrix) return false;
-    const auto& [slot, start, stride, depth_stride] = *operand.matrix;
+    const auto& [slot, start, stride, depth_stride, indices] = *operand.matrix;
     const int run = kVectorBytes / ir::bytes(operand.dtype);
     return (operand.is_deep ? depth_stride : stride) == 1 &&
            e_.alignment.ask(operand.is_deep ? stride : depth_stride, run) &&

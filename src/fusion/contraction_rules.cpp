@@ -15,6 +15,7 @@ using ir::Node;
 
 /// Many thinner slices of one product would each read the other operand again.
 constexpr double kShortestSharedSlice = 128;
+constexpr double kSmallestMatrix = 4096;
 
 /// The stored values that an inlined one is made from.
 std::set<Value> sources_of(const ir::Graph& graph, Value value) {
@@ -102,7 +103,12 @@ bool ContractionRules::inlines(Value operand, const std::vector<Expr>& reuses) c
   // What is larger than the data that it is made from, as a dequantised weight is, is never stored.
   if (share_read(operand) < 0.9) return true;
   // An earlier kernel can store the operand at no cost, in place of what it is made from.
-  const auto is_computed = [&](Value source) { return is_task(graph[source]); };
+  // But not in place of the few indices that pick whole matrices.
+  const auto elements = [&](Value v) { return typical(sym::product(graph[v].shape), oracle); };
+  const auto is_computed = [&](Value source) {
+    return is_task(graph[source]) && (graph[source].dtype != ir::DType::I64 ||
+                                      elements(source) * kSmallestMatrix > elements(operand));
+  };
   return reuses.size() == 1 && inlined[operand].cost <= kCheap &&
          std::ranges::none_of(sources_of(graph, operand), is_computed) &&
          oracle.ask(sym::at_most(reuses[0], limits.operand_reuse));

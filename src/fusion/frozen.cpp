@@ -14,6 +14,8 @@ using ir::Node;
 
 /// A value of up to this many bytes is stored even if it has grown: it stays in the cache.
 constexpr double kFewBytes = 32 << 10;
+/// And of up to this many, if it would have to be gathered lane by lane.
+constexpr double kMostGatheredBytes = 1 << 20;
 
 /// This keeps the pass linear in the graph.
 constexpr size_t kMostSources = 16;
@@ -29,11 +31,11 @@ double bytes_of(const Node& node, const sym::Oracle& oracle) {
 }
 
 std::vector<Frozen> find_frozen(const ir::Graph& graph, const sym::Oracle& oracle) {
+  const std::vector<bool> is_frozen = frozen_values(graph);
   std::vector<Frozen> all;
   for (Value v = 0; v < graph.size(); ++v) {
     const Node& node = graph[v];
-    const auto is_frozen = [&](Value operand) { return all[operand].is_frozen; };
-    Frozen own{keeps_frozen(node) && std::ranges::all_of(node.operands, is_frozen)};
+    Frozen own{is_frozen[v]};
     for (size_t i = 0; own.is_frozen && i < node.operands.size(); ++i) {
       const Frozen& part = all[node.operands[i]];
       own.sources.insert(part.sources.begin(), part.sources.end());
@@ -55,10 +57,16 @@ std::vector<Frozen> find_frozen(const ir::Graph& graph, const sym::Oracle& oracl
 enum class Use : uint8_t { None, InsideExpression, Directly };
 
 /// Inside an expression that is computed in each call anyway, a copy must at least save traffic.
-bool is_worth_storing(const Node& node, const Frozen& own, Use use, const sym::Oracle& oracle) {
+bool is_worth_storing(const ir::Graph& graph, const Node& node, const Frozen& own, Use use,
+                      const sym::Oracle& oracle) {
   if (own.sources.empty() || is_stored(node) || ir::is_plain_view(node)) return false;
   const double bytes = bytes_of(node, oracle);
-  return node.kind == Kind::Contract ||
+  // Such as a bias for each pair of positions. Weights from a codebook have an index apiece.
+  const bool gathers_rows = node.kind == Kind::View && bytes <= kMostGatheredBytes &&
+                            ir::is_plain_view(graph[node.operands[1]]) &&
+                            bytes_of(graph[node.operands[1]], oracle) >
+                                bytes_of(graph[graph[node.operands[1]].operands[0]], oracle);
+  return node.kind == Kind::Contract || gathers_rows ||
          (use == Use::Directly ? bytes <= std::max(own.bytes_read, kFewBytes)
                                : bytes < own.bytes_read);
 }
@@ -85,6 +93,15 @@ bool keeps_frozen(const Node& node) {
   }
 }
 
+std::vector<bool> frozen_values(const ir::Graph& graph) {
+  std::vector<bool> all;
+  for (const Node& node : graph.nodes) {
+    const auto is_frozen = [&](Value operand) -> bool { return all[operand]; };
+    all.push_back(keeps_frozen(node) && std::ranges::all_of(node.operands, is_frozen));
+  }
+  return all;
+}
+
 ir::Graph fold_weights(ir::Graph graph, const sym::Oracle& oracle) {
   if (graph.weights.empty()) return graph;
   const std::vector<Frozen> frozen = find_frozen(graph, oracle);
@@ -97,7 +114,7 @@ ir::Graph fold_weights(ir::Graph graph, const sym::Oracle& oracle) {
     Use use = Use::Directly;
     if (frozen[v].is_frozen) {
       if (uses[v] == Use::None || is_stored(node)) continue;
-      is_folded[v] = is_worth_storing(node, frozen[v], uses[v], oracle);
+      is_folded[v] = is_worth_storing(graph, node, frozen[v], uses[v], oracle);
       if (is_folded[v]) continue;
       use = ir::is_plain_view(node) ? uses[v] : Use::InsideExpression;
     }
@@ -105,9 +122,8 @@ ir::Graph fold_weights(ir::Graph graph, const sym::Oracle& oracle) {
   }
   ir::Rewriter to(oracle);
   return to.run(graph, [&](Value v, Node node) {
-    Node copy{.kind = Kind::Copy, .dtype = node.dtype, .shape = node.shape, .origin = node.origin};
-    copy.operands = {to.add(std::move(node))};
-    return is_folded[v] ? to.add(std::move(copy)) : copy.operands[0];
+    const Value moved = to.add(std::move(node));
+    return is_folded[v] ? to.store(moved) : moved;
   });
 }
 

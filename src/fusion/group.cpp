@@ -262,8 +262,7 @@ Refusal Joiner::check_tiles(const Group& group) {
                       is_at_most(limits_.many_rows, rows);
     return pays ? Refusal() : "the rows of the matrix product are too long to hold";
   }
-  // A whole network's weights come from memory, which one worker alone is slow to read.
-  const int64_t caution = sides.has_frozen_operand ? 4 : 1;
+  const int64_t caution = sides.has_frozen_operand ? limits_.frozen_caution : 1;
   const bool pays = sides.streams || is_at_most(caution * weights, limits_.small_weights) ||
                     (is_at_most(caution * limits_.enough_rows, rows) &&
                      (is_at_most(weights, limits_.cached_weights) ||

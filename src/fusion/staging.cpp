@@ -161,8 +161,15 @@ class Stager {
   void order_depth(Node& contract) {
     if (contract.dims.size() < 2) return;
     const auto elements = [&](Value v) { return typical(sym::product(graph_[v].shape), oracle_); };
+    // They overlap, or else they step through an axis of the image in two.
     const auto is_windows = [&](Value v) {
-      return ir::is_plain_view(graph_[v]) && elements(v) > elements(graph_[v].operands[0]);
+      const auto has_two_axes = [](const Expr& e) {
+        return std::ranges::count(e.symbols(), sym::Symbol::Kind::Loop, &sym::Symbol::kind) > 1;
+      };
+      const Node& view = graph_[v];
+      return ir::is_plain_view(view) && !view.frozen &&
+             (elements(v) > elements(view.operands[0]) ||
+              std::ranges::any_of(view.index, has_two_axes));
     };
     const auto rank = [&](Value v) { return std::pair(is_windows(v), elements(v)); };
     const int leader = rank(contract.operands[0]) >= rank(contract.operands[1]) ? 0 : 1;

@@ -183,6 +183,15 @@ Value Rewriter::map(Op op, std::vector<Value> operands) {
                  .origin = origin_});
 }
 
+Value Rewriter::store(Value value) {
+  const Node& of = graph_[value];
+  return add({.kind = Kind::Copy,
+              .dtype = of.dtype,
+              .shape = of.shape,
+              .operands = {value},
+              .origin = origin_});
+}
+
 Value Rewriter::cast(Value value, DType to) {
   if (graph_[value].dtype == to) return value;
   return intern({.kind = Kind::Map,

@@ -36,6 +36,8 @@ class Rewriter {
   /// The operands have one shape.
   Value map(Op op, std::vector<Value> operands);
   Value cast(Value value, DType to);
+  /// A Copy, in the layout that the compiler chooses.
+  Value store(Value value);
   Value reduce(Op combiner, Value value, std::vector<int> dims);
 
  private:

@@ -16,8 +16,12 @@ constexpr int64_t kLongestStep = 4;
 
 class Finder {
  public:
-  Finder(Kernel& kernel, sym::Oracle& oracle)
-      : kernel_(kernel), builder_(kernel.body), oracle_(oracle), dependence_(kernel) {}
+  Finder(Kernel& kernel, sym::Oracle& oracle, bool gathers_matrices)
+      : kernel_(kernel),
+        builder_(kernel.body),
+        oracle_(oracle),
+        dependence_(kernel),
+        gathers_matrices_(gathers_matrices) {}
 
   std::optional<Tiles> run() {
     std::vector<Effect> effects = all_effects(kernel_);
@@ -107,7 +111,11 @@ class Finder {
   /// Of a load, if it is the same all through a launch.
   std::optional<Expr> stride(Id value, const Axis& axis) const {
     const Instr& load = kernel_.body[value];
-    if (load.kind != Kind::Load || !load.when.empty() || !operands(load).empty()) return {};
+    if (load.kind != Kind::Load || !load.when.empty()) return {};
+    const auto moves = [&](Id index) {
+      return !gathers_matrices_ || dependence_.on(index, axis.var);
+    };
+    if (std::ranges::any_of(operands(load), moves)) return {};
     const std::optional<Expr> found = sym::stride_of(load.index, axis.var);
     return found && !found->varies() ? found : std::nullopt;
   }
@@ -118,9 +126,10 @@ class Finder {
     if (!down || !across) return std::nullopt;
     const Instr& load = kernel_.body[value];
     const Expr start = load.index - *across * flat_index(side) - *down * depth.var;
-    if (std::ranges::any_of(side, [&](const Axis& axis) { return start.uses(axis.var); }))
+    if (std::ranges::any_of(side,
+                            [&](const Axis& axis) { return dependence_.on(start, axis.var); }))
       return {};
-    return Matrix{load.slot, start, *across, *down};
+    return Matrix{load.slot, start, *across, *down, operands(load)};
   }
 
   /// Results are written a row at a time, so the order of the rows matters only to the operand.
@@ -238,7 +247,8 @@ class Finder {
   const Kernel& kernel_;
   Builder builder_;
   sym::Oracle& oracle_;
-  Dependence dependence_;
+  mutable Dependence dependence_;
+  bool gathers_matrices_;
 };
 
 void collect(const std::vector<Contraction>& contractions, std::vector<const Contraction*>& all) {
@@ -267,8 +277,8 @@ bool is_rescaled(const Body& body, const Contraction& contraction, Id fold) {
   return std::ranges::count(needed(body, body[fold].args[0]), contraction.folds[0]) > 0;
 }
 
-std::optional<Tiles> find_tiles(Kernel& kernel, sym::Oracle& oracle) {
-  return kernel.depths.empty() ? std::nullopt : Finder(kernel, oracle).run();
+std::optional<Tiles> find_tiles(Kernel& kernel, sym::Oracle& oracle, bool gathers_matrices) {
+  return kernel.depths.empty() ? std::nullopt : Finder(kernel, oracle, gathers_matrices).run();
 }
 
 }  // namespace fusile::kernel

@@ -20,6 +20,8 @@ using Side = std::vector<Axis>;
 struct Matrix {
   int buffer;
   Expr start, stride, depth_stride;
+  /// The Bound instructions that `start` uses, if the whole matrix is gathered.
+  std::vector<Id> indices{};
 };
 
 struct Contraction;
@@ -69,6 +71,6 @@ void transpose(Tiles& tiles);
 bool is_rescaled(const Body& body, const Contraction& contraction, Id fold);
 
 /// Nothing for a kernel without contractions. It may add instructions for masks.
-std::optional<Tiles> find_tiles(Kernel& kernel, sym::Oracle& oracle);
+std::optional<Tiles> find_tiles(Kernel& kernel, sym::Oracle& oracle, bool gathers_matrices = false);
 
 }  // namespace fusile::kernel

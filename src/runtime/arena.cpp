@@ -5,7 +5,6 @@
 namespace fusile::runtime {
 
 ArenaLayout lay_out(std::span<const Lifetime> buffers) {
-  constexpr size_t kUnit = 256;
   struct Taken {
     size_t begin, end;
     int last;
@@ -15,8 +14,9 @@ ArenaLayout lay_out(std::span<const Lifetime> buffers) {
   layout.offsets.reserve(buffers.size());
   for (const Lifetime& buffer : buffers) {
     std::erase_if(taken, [&](const Taken& other) { return other.last < buffer.first; });
-    // One unit more keeps buffers of a power of two out of each other's cache sets.
-    const size_t bytes = (buffer.bytes + 2 * kUnit - 1) / kUnit * kUnit;
+    // A little more keeps buffers of a power of two out of each other's cache sets.
+    const size_t bytes =
+        (buffer.bytes + 2 * kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
     size_t offset = 0;
     auto next = taken.begin();
     for (; next != taken.end() && next->begin < offset + bytes; ++next) offset = next->end;

@@ -7,6 +7,9 @@
 
 namespace fusile::runtime {
 
+/// Buffers that share a block start at multiples of this.
+inline constexpr size_t kBufferAlignment = 256;
+
 /// A buffer that is needed from step `first` to step `last`.
 struct Lifetime {
   int first, last;
@@ -14,7 +17,7 @@ struct Lifetime {
 };
 
 struct ArenaLayout {
-  std::vector<size_t> offsets;  // multiples of 256
+  std::vector<size_t> offsets;
   size_t bytes = 0;
 };
 

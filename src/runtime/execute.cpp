@@ -2,16 +2,12 @@
 
 #include <chrono>
 
-#include "runtime/arena.h"
 #include "runtime/exposure.h"
 #include "runtime/pool.h"
 #include "runtime/stats.h"
 
 namespace fusile::runtime {
 namespace {
-
-/// A larger temporary is allocated by itself, so that its memory can go to outputs once it is dead.
-constexpr int64_t kMostArenaBytes = 4 << 20;
 
 double real_value(const Argument& argument) {
   const auto* integer = std::get_if<int64_t>(&argument);
@@ -56,23 +52,10 @@ class Execution {
   };
 
   void make_arena() {
-    std::vector<int> members;
-    std::vector<Lifetime> lifetimes;
-    for (const int buffer : prepared_.temporaries()) {
-      const PreparedPlan::BufferUse& use = prepared_.buffers()[buffer];
-      const auto& [shape, strides, _] = use.layout;
-      double elements = 1;  // which cannot overflow
-      for (size_t dim = 0; dim < shape.size(); ++dim)
-        elements += static_cast<double>(values_[shape[dim]] - 1) *
-                    static_cast<double>(values_[strides[dim]]);
-      const double bytes = elements * ir::bytes(plan_.buffers[buffer].dtype);
-      if (bytes <= 0 || bytes > kMostArenaBytes) continue;
-      members.push_back(buffer);
-      lifetimes.push_back({use.first_step, use.last_step, static_cast<size_t>(bytes)});
-      count(Stat::TemporaryBytes, static_cast<int64_t>(bytes));
-    }
+    const auto arena = prepared_.arena(values_);
+    const auto& [_, members, layout, member_bytes] = *arena;
     if (members.empty()) return;
-    const ArenaLayout layout = lay_out(lifetimes);
+    count(Stat::TemporaryBytes, member_bytes);
     const Tensor whole{
         nullptr, ir::DType::U8, {static_cast<int64_t>(layout.bytes)}, {1}, caller_.place};
     if (caller_.place.is_host()) arena_ = pooled_memory(layout.bytes);

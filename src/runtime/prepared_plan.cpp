@@ -84,6 +84,36 @@ bool PreparedPlan::admits(std::vector<int64_t>& values) const {
   return true;
 }
 
+std::shared_ptr<const PreparedPlan::Arena> PreparedPlan::arena(
+    std::span<const int64_t> values) const {
+  // A larger temporary is allocated by itself, so that its memory can go to outputs once it is
+  // dead.
+  constexpr int64_t kMostBytes = 4 << 20;
+  if (const std::lock_guard lock(mutex_);
+      latest_arena_ &&
+      (temporaries_.empty() || std::ranges::equal(latest_arena_->values, values))) {
+    return latest_arena_;
+  }
+  Arena made{.values = {values.begin(), values.end()}};
+  std::vector<Lifetime> lifetimes;
+  for (const int buffer : temporaries_) {
+    const BufferUse& use = buffers_[buffer];
+    const auto& [shape, strides, _] = use.layout;
+    double elements = 1;  // which cannot overflow
+    for (size_t dim = 0; dim < shape.size(); ++dim)
+      elements +=
+          static_cast<double>(values[shape[dim]] - 1) * static_cast<double>(values[strides[dim]]);
+    const double bytes = elements * ir::bytes(plan_.buffers[buffer].dtype);
+    if (bytes <= 0 || bytes > kMostBytes) continue;
+    made.members.push_back(buffer);
+    made.member_bytes += static_cast<int64_t>(bytes);
+    lifetimes.push_back({use.first_step, use.last_step, static_cast<size_t>(bytes)});
+  }
+  made.layout = lay_out(lifetimes);
+  const std::lock_guard lock(mutex_);
+  return latest_arena_ = std::make_shared<const Arena>(std::move(made));
+}
+
 void PreparedPlan::load(const std::function<void()>& poll) const {
   // Repeats go last: a worker that took one early would only wait for its twin.
   std::vector<Executable*> distinct;

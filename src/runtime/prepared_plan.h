@@ -1,12 +1,15 @@
 // A plan made quick to run: its expressions are slots, and each step knows which buffers die.
 #pragma once
 
+#include <mutex>
+
+#include "runtime/arena.h"
 #include "runtime/arithmetic.h"
 #include "runtime/plan.h"
 
 namespace fusile::runtime {
 
-/// Immutable, so calls on any number of threads share one.
+/// Calls on any number of threads share one.
 class PreparedPlan {
  public:
   struct Layout {
@@ -25,6 +28,14 @@ class PreparedPlan {
     std::vector<int> last_uses;  // buffers that can go once it is done
   };
 
+  /// The temporaries that share a block at some sizes, and where they lie in it.
+  struct Arena {
+    std::vector<int64_t> values;
+    std::vector<int> members;
+    ArenaLayout layout;
+    int64_t member_bytes = 0;
+  };
+
   PreparedPlan(Plan plan, int symbol_count);
 
   /// `values` starts with the call's size symbols. If they meet the guards, it is extended to
@@ -33,10 +44,11 @@ class PreparedPlan {
   /// Builds and loads the kernels, several at a time. See `run_in_parallel` for `poll`.
   void load(const std::function<void()>& poll) const;
 
+  /// For values that `admits` has extended. The latest is kept for the next call.
+  std::shared_ptr<const Arena> arena(std::span<const int64_t> values) const;
+
   const Plan& plan() const { return plan_; }
   const std::vector<BufferUse>& buffers() const { return buffers_; }
-  /// The buffers that only this plan's kernels see, in the order of their first steps.
-  const std::vector<int>& temporaries() const { return temporaries_; }
   const std::vector<StepUse>& steps() const { return steps_; }
   const std::vector<Slot>& size_outputs() const { return size_outputs_; }
 
@@ -54,9 +66,12 @@ class PreparedPlan {
   Arithmetic arithmetic_;
   std::vector<Guard> guards_;
   std::vector<BufferUse> buffers_;
+  /// The buffers that only this plan's kernels see, in the order of their first steps.
   std::vector<int> temporaries_;
   std::vector<StepUse> steps_;
   std::vector<Slot> size_outputs_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Arena> latest_arena_;
 };
 
 }  // namespace fusile::runtime

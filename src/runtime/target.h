@@ -21,10 +21,10 @@ struct LaunchArguments {
 
 class Executable;
 
-/// Puts a frozen buffer into the form that a kernel reads. The executable takes that buffer and
+/// Puts frozen buffers into the form that a kernel reads. The executable takes those buffers and
 /// new memory, and its sizes are constants.
 struct Packing {
-  int source;  // among Kernel::buffers
+  std::vector<int> sources;  // among Kernel::buffers
   int64_t bytes;
   std::shared_ptr<Executable> executable;
 };

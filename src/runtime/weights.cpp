@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "runtime/arena.h"
 #include "runtime/digest.h"
 #include "runtime/exposure.h"
 #include "runtime/per_process.h"
@@ -22,7 +23,7 @@ namespace {
 
 using Source = Buffer::Source;
 
-constexpr size_t kUnit = 256, kSlabBytes = 32 << 20;
+constexpr size_t kSlabBytes = 32 << 20;
 
 std::vector<int64_t> constants(const std::vector<sym::Expr>& list) {
   std::vector<int64_t> values;
@@ -50,7 +51,7 @@ class Preparer {
     }
     std::erase_if(wanted_, [&](int buffer) { return !plan.buffers[buffer].is_frozen(); });
     for (const int buffer : wanted_) {
-      if (origins_.contains(buffer)) still_to_keep_ += bytes_of(buffer) + kUnit;
+      if (origins_.contains(buffer)) still_to_keep_ += bytes_of(buffer) + kBufferAlignment;
     }
   }
 
@@ -98,7 +99,7 @@ class Preparer {
 
   /// What is kept lies side by side in slabs, which get huge pages where small blocks would not.
   std::shared_ptr<void> allocate_to_keep(size_t bytes) {
-    const size_t whole = (bytes + kUnit - 1) / kUnit * kUnit;
+    const size_t whole = (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
     if (whole > room_) {
       room_ = std::max(whole, std::min(kSlabBytes, still_to_keep_));
       slab_ = allocate(room_);

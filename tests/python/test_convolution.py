@@ -16,6 +16,8 @@ LAYERS = {
     "grouped": lambda: nn.Conv2d(6, 20, 3, 1, 1, groups=2),
     "depthwise": lambda: nn.Conv2d(6, 6, 3, 2, 1, groups=6),
     "depthwise_doubled": lambda: nn.Conv2d(6, 12, 3, groups=6, padding_mode="reflect", padding=1),
+    "depthwise_wide": lambda: nn.Conv2d(6, 6, (5, 7), 1, (2, 3), groups=6),
+    "narrow_groups": lambda: nn.Conv2d(6, 8, 3, (1, 2), 1, groups=2),
     "heavy": lambda: nn.Conv2d(6, 230, (3, 2), (2, 3), (2, 0), (1, 2)),
     "pointwise_strided": lambda: nn.Conv2d(6, 16, 1, 2),
     "3d": lambda: nn.Conv3d(6, 9, (2, 3, 1), (1, 2, 1), (1, 0, 1)),
@@ -47,6 +49,34 @@ def test_what_follows_is_fused_and_no_patches_are_stored(target, layout, dtype):
     tolerance = 1e-5 if dtype == torch.float32 else 2e-2
     spent = run(block, x, w, bias, -bias, bias.abs() + 1, tolerance=tolerance)
     assert spent["temporary_bytes"] < x.nbytes
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "window",
+    [
+        lambda x, w: F.conv2d(x, w[..., :3, :3], padding=1, groups=19).relu(),
+        lambda x, w: F.conv2d(x, w, stride=2, padding=3, groups=19),
+        lambda x, w: F.conv2d(x, w[..., :2, :5], padding=(0, 9), dilation=2, groups=19),
+        lambda x, w: F.max_pool2d(x, 5, 1, 2),
+    ],
+    ids=["3x3", "strided", "dilated", "maximum"],
+)
+def test_neighbouring_windows_share_registers(window, dynamic):
+    ours, w = compiled(window, dynamic=dynamic), torch.randn(19, 1, 7, 7)
+    for width in (14, 9, 3):
+        x = torch.randn(2, 19, 5, width).to(memory_format=torch.channels_last)
+        x[0, 18, 0, 0] = torch.inf
+        assert_same(ours(x, w), window(x, w), strides=False)
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_an_infinity_stays_in_its_group(width):
+    layer, x = nn.Conv2d(24, 24, 3, padding=1, groups=24 // width), torch.randn(1, 24, 9, 8)
+    x[0, 0, 4, 4] = torch.inf
+    x = x.to(memory_format=torch.channels_last)
+    with torch.no_grad():
+        assert_same(compiled(layer)(x)[:, width:], layer(x.nan_to_num(posinf=0))[:, width:])
 
 
 def test_one_plan_serves_other_sizes_in_the_traced_layout(target):

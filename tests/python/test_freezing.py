@@ -81,6 +81,26 @@ def test_winograds_method_is_as_accurate_as_eager(target, padding):
         assert (got - want).norm() <= 1.5 * (model(x) - want).norm()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("bias", [False, True])
+def test_sibling_projections_are_one_kernel(target, dtype, bias):
+    layers = [nn.Linear(64, n, bias, target.device, dtype) for n in (192, 64, 64)]
+
+    def heads(x):
+        q, k, v = (layer(x).unflatten(-1, (4, -1)) for layer in layers)
+        return (q[..., :16] * k + v).softmax(-1)
+
+    ours = frozen(heads, dynamic=True)
+    for rows in (9, 1):
+        x = torch.randn(rows, 64, dtype=dtype, device=target.device)
+        assert_same(ours(x), heads(x))
+        with counting() as spent:
+            ours(x)
+        assert spent["launches"] == 2
+    layers[1].weight.neg_()
+    assert_same(ours(x), heads(x))
+
+
 def test_each_group_has_a_packed_matrix():
     model, x = nn.Conv1d(60, 210, 1, groups=3), torch.randn(2, 60, 50).mT.contiguous().mT
     assert_same(frozen(lambda x: model(x).amax(-1))(x), model(x).amax(-1))

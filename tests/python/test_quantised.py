@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from test_freezing import frozen, frozen_bytes, without_gradients  # noqa: F401
+from test_freezing import FREEZING, frozen, frozen_bytes, without_gradients  # noqa: F401
 from torch import nn
 from torch_checks import counting
 from torchao import quantization
@@ -13,8 +13,8 @@ pytestmark = pytest.mark.usefixtures("without_gradients")
 GROUPS = quantization.PerGroup(32)
 # With the bytes that freezing may hold for each weight.
 CONFIGS = {
-    "int8": (quantization.Int8WeightOnlyConfig(), 0.1),
-    "int8_groups": (quantization.IntxWeightOnlyConfig(torch.int8, GROUPS), 0.2),
+    "int8": (quantization.Int8WeightOnlyConfig(), 1.1),
+    "int8_groups": (quantization.IntxWeightOnlyConfig(torch.int8, GROUPS), 1.2),
     "int4": (quantization.IntxWeightOnlyConfig(torch.int4), 0.6),
     "int4_groups": (quantization.IntxWeightOnlyConfig(torch.int4, GROUPS), 0.7),
     "float8": (quantization.Float8WeightOnlyConfig(), 0.1),
@@ -56,6 +56,82 @@ def test_loaded_weights_are_noticed(name):
     model.load_state_dict(quantised(name).state_dict())
     assert not model(x).allclose(before, atol=1e-2)
     assert_close(ours(x), model(x))
+
+
+class Dequantising(nn.Module):
+    """As GPTQ's files have it: eight codes in an int32, and integer zero points."""
+
+    def __init__(self, depth, columns, bits, group, dtype):
+        super().__init__()
+        self.bits, self.group = bits, group
+        words = torch.randint(-(2**31), 2**31, (columns, depth * bits // 32), dtype=torch.int32)
+        self.register_buffer("words", words)
+        self.register_buffer("zero", torch.randint(2**bits, (columns, depth // group, 1)).byte())
+        self.register_buffer("scale", torch.rand(columns, depth // group, 1).to(dtype) / 2**bits)
+
+    def weight(self):
+        shifts = torch.arange(0, 32, self.bits, dtype=torch.int32)
+        codes = (self.words[..., None] >> shifts) & (2**self.bits - 1)
+        centred = codes.view(len(codes), -1, self.group) - self.zero
+        return (centred.to(self.scale.dtype) * self.scale).flatten(1)
+
+    def forward(self, x):
+        return x @ self.weight().T
+
+
+def uses_packed_codes(model, *inputs):
+    explained = fusile.explain(model, *inputs, options=FREEZING)
+    return any("QuantisedProduct" in (step.source or "") for step in explained.steps)
+
+
+@pytest.fixture(params=["", "1"], ids=["usual", "miniature"])
+def any_tuning(request, monkeypatch):
+    monkeypatch.setenv("FUSILE_TEST_MINIATURE", request.param)
+
+
+@pytest.mark.parametrize(
+    ("bits", "group", "dtype"),
+    [(4, 32, torch.float32), (8, 96, torch.float32), (4, 288, torch.bfloat16), (4, 16, torch.half)],
+    ids=str,
+)
+def test_written_out_dequantisation_is_as_accurate_as_eager(bits, group, dtype, any_tuning):
+    model = Dequantising(864, 75, bits, group, dtype)
+    ours = frozen(model, dynamic=True)
+    for rows in (2, 7, 13, 200):
+        x = torch.randn(rows, 864).to(dtype)
+        want = x.double() @ model.weight().double().T
+        assert (ours(x) - want).norm() <= 2 * (model(x) - want).norm()
+    assert uses_packed_codes(model, x) == (group % 32 == 0)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("codes", [torch.int8, torch.uint8], ids=str)
+def test_quantised_activations_are_multiplied_as_bytes(bits, codes, any_tuning):
+    layer, limits = Dequantising(2112, 75, bits, 64, torch.float32), torch.iinfo(codes)
+    layer.words[:9] = -1  # the largest codes, so that the sums would saturate if they could
+
+    def model(x, zero, scale):
+        return layer((x.clamp(limits.min, limits.max).to(codes).float() - zero) * scale)
+
+    ours = frozen(model, dynamic=True)
+    for rows in (2, 5, 197):
+        x = torch.randint(-300, 300, (rows, 2112))
+        x[0], x[1] = -300, 300
+        inputs = x, torch.randint(-9, 9, (rows, 1)).float(), torch.rand(rows, 1)
+        want = model(*inputs)
+        assert (ours(*inputs) - want).norm() <= 1e-5 * want.norm()
+    explained = fusile.explain(model, *inputs, options=FREEZING)
+    assert "row_zeros" in explained.steps[-1].source
+
+
+def test_a_difference_that_wraps_is_no_zero_point():
+    codes, zero = (nn.Parameter(torch.randint(256, (40, n)).byte(), False) for n in (64, 1))
+
+    def model(x):
+        return x @ ((codes - zero).float() * 0.01).T
+
+    x = torch.randn(3, 64)
+    assert_close(frozen(model)(x), model(x))
 
 
 def test_an_int4_weight_out_of_range_is_refused():

@@ -17,12 +17,12 @@ def rows_with_ties(dtype, device):
     return x.to(device)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32, torch.bool], ids=str)
-def test_the_order_is_stable_with_nan_last(target, dtype):
+@pytest.mark.parametrize("name", ["float32", "float64", "bfloat16", "int32", "int64", "bool"])
+def test_the_order_is_stable_with_nan_last(target, name):
     def function(x):
         return [x.sort(dim=d, descending=down, stable=True) for d, down in [(1, False), (0, True)]]
 
-    x = rows_with_ties(dtype, target.device)
+    x = rows_with_ties(getattr(torch, name), target.device)
     assert_same(compiled(function)(x), function(x))
 
 
@@ -43,9 +43,15 @@ def test_a_router_and_its_gradient(target):
     assert_same(gradients(compiled(route), logits), gradients(route, logits))
 
 
-def test_long_rows_and_wide_types_are_left_to_pytorch():
+@pytest.mark.parametrize("bins", [(8, 0, 7), (10, -1.5, 2.25), (1, 0, 1)])
+def test_a_histogram_has_both_ends_and_no_nan(target, bins):
+    x = torch.cat([rows_with_ties(torch.float32, "cpu").flatten(), torch.randn(500)])
+    assert_same(compiled(torch.histc)(x.to(target.device), *bins).cpu(), x.histc(*bins))
+
+
+def test_long_rows_are_left_to_pytorch():
     def function(x):
-        return x.sort().values, x[:, :5].double().topk(2).values, x[0, 0].sort().values
+        return x.sort().values, x.double().topk(2).values, x[0, 0].sort().values
 
     x = torch.randn(3, 129)
     with counting() as spent:

@@ -69,7 +69,7 @@ def decompositions() -> dict[Any, Decomposition]:
             table[overload] = functools.partial(_for_each, function)
     table = {op: f for op, f in table.items() if op.overloadpacket not in _LIBRARY_CALLS}
     # A lowered op is listed only to have its numbers checked.
-    table |= {op: _keep for key in LOWERINGS for op in _overloads(key)}
+    table |= {op: _keep for key in LOWERINGS if not isinstance(key, str) for op in _overloads(key)}
     return {
         op: functools.partial(_rewrite, op, scalars.checked_arguments(op), function)
         for op, function in table.items()

@@ -180,6 +180,15 @@ def is_wrapped(tensor: torch.Tensor) -> bool:
 VERSION: Any = torch._C.TensorBase._version  # the descriptor, for the bindings
 
 
+def probe_tensor(offset: int, version: int) -> torch.Tensor:
+    """For the bindings, which look for these numbers in its C++ object."""
+    with torch.inference_mode(False), untraced(), torch._C.DisableTorchFunction():
+        tensor = torch.empty(offset + 1, dtype=torch.uint8, device="cpu")[offset:]
+        while tensor._version < version:
+            torch.autograd.graph.increment_version(tensor)
+    return tensor
+
+
 def version_of(tensor: torch.Tensor) -> int:
     """An inference tensor has none, and gives -1."""
     return -1 if tensor.is_inference() else tensor._version

@@ -236,7 +236,9 @@ def is_input_update(node: fx.Node) -> bool:
 def why_outside_plan(node: fx.Node) -> str | None:
     """Why the node can be neither part of a kernel nor a library call within a plan."""
     op = node.target
-    if not isinstance(op, OpOverload) or op.namespace not in ("aten", "prims", "fusile"):
+    if not isinstance(op, OpOverload) or not (
+        op.namespace in ("aten", "prims", "fusile") or find_lowering(op)
+    ):
         return "it is not an ATen op"
     made = results(node)
     for tensor in made + operands(node):

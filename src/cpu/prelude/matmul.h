@@ -106,20 +106,44 @@ struct Product {
   void* sums = nullptr;
   i64 pitch = 0;
   bool adds = false;
-  // Or else this sees each finished tile while it is still in the first-level cache. A region is at
-  // most one panel wide. Rows of `sums` are a panel apart, and may be read in whole vectors.
-  void (*epilogue)(void* closure, const Region& region, const void* sums) = nullptr;
+  // Or else this sees each few finished tiles while they are still in the first-level cache. Rows
+  // of `sums` are `pitch` apart, and may be read in whole vectors.
+  void (*epilogue)(void* closure, const Region& region, const void* sums, i64 pitch) = nullptr;
   void* closure = nullptr;
 };
 
 using Routine = void (*)(const Product& product, char* scratch);
+
+constexpr int kQuantisedChunk = 32;
+constexpr i64 kExpandedBytes = 1 << 20;
+
+// A frozen B whose elements are (code + lowest - zero) * scale. Each array has one panel after
+// another. In a panel, each column has a word of codes for every few terms, and a scale and a zero
+// point for every `group` of them.
+struct QuantisedMatrix {
+  const u32* codes;
+  const void *scales, *zeros;
+  i64 depth, group;  // both are whole chunks
+  f32 lowest;
+};
+
+// It has no `b`, `copy` or `epilogue`, and the rows of A are contiguous. See matmul_quantised.h.
+struct QuantisedProduct : Product {
+  QuantisedMatrix quantised;
+  i64 first_column, first_term;  // where the product's B starts in that: at a panel and a chunk
+  // An A of bytes stands for (a - zero) * scale, with one of each for a row. Either may be null.
+  const f32 *row_zeros, *row_scales;
+  // For an A of floats: the routine for a B of the same type, and kExpandedBytes to hold one.
+  Routine dense;
+  void* expanded;
+};
 
 // Whoever loads the kernel sets those that it uses. There are fewer pairs of types than this.
 extern "C" {
 Routine shared_routines[16];  // NOLINT(misc-definitions-in-headers)
 }
 
-// `epilogue(region, sums)` returns a status, as does this.
+// `epilogue(region, sums, pitch)` returns a status, as does this.
 template <class Sum, class Epilogue>
 FS_INLINE int multiply(Routine routine, Product product, char* scratch, Epilogue epilogue) {
   struct Closure {
@@ -127,11 +151,11 @@ FS_INLINE int multiply(Routine routine, Product product, char* scratch, Epilogue
     int status;
   } closure{epilogue, 0};
   product.closure = &closure;
-  product.epilogue = [](void* opaque, const Region& region, const void* sums) {
+  product.epilogue = [](void* opaque, const Region& region, const void* sums, i64 pitch) {
     auto& self = *static_cast<Closure*>(opaque);
     // A copy, so that what it has captured can stay in registers across its stores.
     if (self.status == 0)
-      self.status = Epilogue(self.epilogue)(region, static_cast<const Sum*>(sums));
+      self.status = Epilogue(self.epilogue)(region, static_cast<const Sum*>(sums), pitch);
   };
   routine(product, scratch);
   return closure.status;

@@ -15,7 +15,7 @@ constexpr i64 kStretchRows = 22 * kBand, kStretchRowBytes = 4096;
 // Float32 is summed in runs of at most this many terms, since the error grows with their length.
 constexpr i64 kLongestRun = 384;
 
-constexpr i64 kShallowPanelBytes = 16 << 10, kCloseRowBytes = 512;
+constexpr i64 kShallowPanelBytes = 16 << 10, kCloseRowBytes = 512, kStripBytes = 768;
 
 // A register tile gives each operand a turn whenever it has taken `words` of the depth.
 struct Lookaheads {
@@ -99,6 +99,7 @@ FS_INLINE auto tile_for(i64 rows, i64 columns) {
     if (columns <= 3 * N) return multiply_tile<kTileRows, 3, D>;
   }
   if (rows <= 2) return multiply_tile<2, kTileVectors, D>;
+  if (rows <= 4) return multiply_tile<4, kTileVectors, D>;
   return multiply_tile<kTileRows, kTileVectors, D>;
 }
 
@@ -180,14 +181,17 @@ class BlockedProduct {
 
   void plan_stretch(const Region& stretch) {
     const i64 padded_rows = parts_of(stretch.rows, kBand) * kBand, depth = words_ * kTerms;
+    // The last band fetches the next block, so it is the first that is short.
+    const i64 lead = has_copy_ ? padded_rows - stretch.rows : 0;
     for (i64 k = 0; k < product_.depth; k += depth) {
       for (i64 n = 0; n < stretch.columns; n += block_columns_) {
         i64 columns = lesser(block_columns_, stretch.columns - n);
-        for (i64 m = 0; m < stretch.rows; m += kBand) {
+        for (i64 m = 0; m < padded_rows; m += kBand) {
+          const i64 top = m > 0 ? m - lead : 0, rows = lesser(m + kBand - lead, stretch.rows) - top;
           // What nothing will come back to takes the same place each time, to stay in the cache.
           i64 a_row = stretch.columns > block_columns_ ? m : 0;
           i64 sums = product_.depth > depth ? n * padded_rows + m * parts_of(columns, P) * P : 0;
-          Step next{{stretch.row + m, stretch.column + n, lesser(kBand, stretch.rows - m), columns},
+          Step next{{stretch.row + top, stretch.column + n, rows, columns},
                     k,
                     lesser(depth, product_.depth - k),
                     packs_a_ && n == 0,
@@ -278,27 +282,46 @@ class BlockedProduct {
     if constexpr (D::kBias != 0) find_starts(a.data, a.pitch, band.rows, words);
     bool is_last = k + depth == product_.depth, is_kept = flipped_ || depth < product_.depth;
     const bool is_direct = !is_kept && !product_.epilogue;
-    const auto multiply = [&](i64 m, i64 n) FS_LAMBDA {
-      Region tile{band.row + m, band.column + n, lesser(kTileRows, band.rows - m),
-                  lesser(P, band.columns - n)};
-      T* tile_sums = is_kept ? sums + n * kBand + m * P : sums;
-      if (is_direct)
-        tile_sums = static_cast<T*>(product_.sums) + tile.row * product_.pitch + tile.column;
+    const auto multiply = [&](i64 m, i64 n, T* to, i64 pitch) FS_LAMBDA {
+      const i64 rows = lesser(kTileRows, band.rows - m);
       for (i64 done = 0; done < words; done += run) {
-        tile_for<D>(tile.rows, tile.columns)(
-            {a.data + m * a.pitch + done * a.step, a.pitch, a.step}, tile.rows,
+        tile_for<D>(rows, band.columns - n)(
+            {a.data + m * a.pitch + done * a.step, a.pitch, a.step}, rows,
             {b.data + n / P * panel_pitch + done * b.step, b.step}, lesser(run, words - done),
-            scratch_.starts + m, tile_sums, is_direct ? product_.pitch : P,
-            done > 0 || (is_direct ? product_.adds : k > 0), ahead);
+            scratch_.starts + m, to, pitch, done > 0 || (is_direct ? product_.adds : k > 0), ahead);
       }
-      if (is_last && !flipped_ && !is_direct) finish(product_, tile, tile_sums);
     };
-    // A shallow panel stays in the first-level cache while the whole band passes over it.
-    const bool by_panels = is_direct && words * P * i64(sizeof(W)) <= kShallowPanelBytes;
-    const i64 height = by_panels ? band.rows : kTileRows;
-    for (i64 top = 0; top < band.rows; top += height) {
-      for (i64 n = 0; n < band.columns; n += P) {
-        for (i64 m = top; m < top + height; m += kTileRows) multiply(m, n);
+    const auto region = [&](i64 m, i64 n, i64 columns) FS_LAMBDA {
+      return Region{band.row + m, band.column + n, lesser(kTileRows, band.rows - m),
+                    lesser(columns, band.columns - n)};
+    };
+    if (is_direct) {
+      // A shallow panel stays in the first-level cache while the whole band passes over it.
+      const i64 height = words * P * i64(sizeof(W)) <= kShallowPanelBytes ? band.rows : kTileRows;
+      const i64 pitch = product_.pitch;
+      T* const corner = static_cast<T*>(product_.sums) + band.row * pitch + band.column;
+      for (i64 top = 0; top < band.rows; top += height) {
+        for (i64 n = 0; n < band.columns; n += P) {
+          for (i64 m = top; m < top + height; m += kTileRows)
+            multiply(m, n, corner + m * pitch + n, pitch);
+        }
+      }
+    } else if (is_kept) {
+      for (i64 m = 0; m < band.rows; m += kTileRows) {
+        for (i64 n = 0; n < band.columns; n += P) {
+          multiply(m, n, sums + n * kBand + m * P, P);
+          if (is_last && !flipped_) finish(product_, region(m, n, P), sums + n * kBand + m * P);
+        }
+      }
+    } else {
+      // The epilogue takes a strip of tiles, since a call for each could take longer than its sums.
+      const i64 width = even_part(band.columns, kStripBytes / sizeof(T), P);
+      for (i64 m = 0; m < band.rows; m += kTileRows) {
+        for (i64 left = 0; left < band.columns; left += width) {
+          const Region strip = region(m, left, width);
+          for (i64 n = 0; n < strip.columns; n += P) multiply(m, left + n, sums + n, width);
+          product_.epilogue(product_.closure, strip, sums, width);
+        }
       }
     }
     if (is_last && flipped_) finish_flipped(band, sums);

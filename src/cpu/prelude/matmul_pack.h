@@ -212,7 +212,7 @@ struct Operand : Matrix {
 template <class T>
 FS_OUTLINE void finish(const Product& product, const Region& tile, const T* sums) {
   constexpr int N = kWidth<T>;
-  if (product.epilogue) return product.epilogue(product.closure, tile, sums);
+  if (product.epilogue) return product.epilogue(product.closure, tile, sums, kPanel<T>);
   T* to = static_cast<T*>(product.sums) + tile.row * product.pitch + tile.column;
   for (i64 m = 0; m < tile.rows; ++m, sums += kPanel<T>, to += product.pitch) {
     for (i64 n = 0; n < tile.columns; n += N)

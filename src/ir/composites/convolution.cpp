@@ -101,6 +101,54 @@ Value spread(Builder& b, Value weight, int dim, const Expr& dilation) {
   return narrow(b, b.reshape(gaps, shape), dim, 0, reach);
 }
 
+std::vector<Expr> flipped(std::vector<Expr> tap, const Shape& window) {
+  for (size_t i = 0; i < tap.size(); ++i) tap[i] = window[i] - 1 - tap[i];
+  return tap;
+}
+
+/// Whether the product of one group would leave most of a tile empty.
+bool has_narrow_groups(const Expr& channels, const Expr& outputs, const Convolution& c) {
+  constexpr int64_t kNarrow = 4;
+  const auto is_narrow = [](const Expr& e) { return e.constant().value_or(INT64_MAX) <= kNarrow; };
+  if (channels == 1 && outputs == 1) return true;
+  return c.groups != 1 && is_narrow(channels) && (channels == 1 || is_narrow(outputs));
+}
+
+/// As a plain sum for each output channel, which is no contraction. Unless it is depthwise already,
+/// the image is first repeated so that each output channel lies beside its own inputs.
+Value by_channel(Builder& b, Value image, Value weight, const Convolution& c, const Expr& outputs,
+                 bool flips) {
+  const Shape given = b.shape(image), filters = b.shape(weight), window = axes_of(filters);
+  const Expr inputs = filters[1];
+  std::vector<int> order = axes_between(1, b.rank(weight));
+  order.push_back(0);
+  weight = b.copy(weight, dense_strides(filters, order));
+  if (inputs != 1 || outputs != 1) {
+    Axes all;
+    const Expr n = all.add(given[0]);
+    const std::vector<Expr> pixel = all.add(axes_of(given));
+    const Expr input = all.add(inputs), group = all.add(c.groups);
+    all.add(outputs);
+    const Value repeated = b.view(image, all.shape, with_axes({n, group * inputs + input}, pixel));
+    const Shape merged = with_axes(with_axes({given[0]}, axes_of(given)), {inputs * filters[0]});
+    image = channels_second(b, b.reshape(b.copy(repeated, dense_strides(all.shape)), merged));
+  }
+  const auto [source, places] = padded(b, image, window, c);
+
+  Axes terms;
+  const Expr n = terms.add(given[0]);
+  const std::vector<Expr> place = terms.add(places);
+  const Expr output = terms.add(filters[0]);
+  const int kept = terms.rank();
+  const Expr input = terms.add(inputs);
+  const std::vector<Expr> tap = terms.add(window), met = flips ? flipped(tap, window) : tap;
+  const Value patches =
+      b.view(source, terms.shape, in_image({n, input * filters[0] + output}, place, met, c));
+  const Value weights = b.view(weight, terms.shape, with_axes({output, input}, tap));
+  return channels_second(
+      b, b.sum_of_products(patches, weights, axes_between(kept, terms.rank()), c.tf32));
+}
+
 /// With `flips`, a filter's first tap meets the last element of a window.
 Value filtered(Builder& b, Value image, Value weight, const Convolution& c, bool flips) {
   const Shape given = b.shape(image), filters = b.shape(weight), window = axes_of(filters);
@@ -108,15 +156,10 @@ Value filtered(Builder& b, Value image, Value weight, const Convolution& c, bool
   b.require(sym::equal(given[1], channels * c.groups),
             "the image has {} channels, but the weight takes {} in each of {} groups.",
             {given[1], channels, c.groups});
+  if (has_narrow_groups(channels, outputs, c))
+    return by_channel(b, image, weight, c, outputs, flips);
   const auto [source, places] = padded(b, image, window, c);
   if (!flips && suits_winograd(b, weight, c)) return winograd_convolution(b, source, weight);
-  // A filter that has a channel to itself is no contraction, so nothing else would turn its weights
-  // to follow the image.
-  if (channels == 1 && outputs == 1) {
-    std::vector<int> order = axes_between(1, b.rank(weight));
-    order.push_back(0);
-    weight = b.copy(weight, dense_strides(filters, order));
-  }
 
   Axes terms;
   const Expr n = terms.add(given[0]);
@@ -125,8 +168,7 @@ Value filtered(Builder& b, Value image, Value weight, const Convolution& c, bool
   const int kept = terms.rank();
   const Expr channel = terms.add(channels);
   const std::vector<Expr> tap = terms.add(window);
-  std::vector<Expr> met = tap;
-  for (size_t i = 0; flips && i < tap.size(); ++i) met[i] = window[i] - 1 - tap[i];
+  const std::vector<Expr> met = flips ? flipped(tap, window) : tap;
   const Value patches =
       b.view(source, terms.shape, in_image({n, group * channels + channel}, place, met, c));
   const Value weights =

@@ -11,7 +11,14 @@ constexpr double kPositions = 1 << 30;
 
 /// Integers in the same order.
 Tensor as_integers(Tensor x) {
+  if (x.dtype() == DType::U64)
+    return x.to(DType::I64) ^ Tensor(*x.b, x.b->constant(identity(Op::Max, DType::I64)));
   if (!is_float(x.dtype())) return x.to(DType::I64);
+  if (x.dtype() == DType::F64) {
+    const Tensor bits(*x.b, x.b->bitcast(x.value, DType::I64));
+    const Tensor most(*x.b, x.b->constant(identity(Op::Min, DType::I64))), size = bits & most;
+    return where(ne(x, x), most, where(x < 0, -size, size));
+  }
   x = x.wide();
   const Tensor size = map(Op::BitAnd, {Tensor(*x.b, x.b->bitcast(x.value, DType::I32)), INT32_MAX});
   return where(ne(x, x), INT32_MAX, where(x < 0, -size, size)).to(DType::I64);
@@ -29,11 +36,17 @@ Value one_by_one(Tensor keys, int dim, int64_t count) {
   return map(Op::BitAnd, {Tensor(b, b.concat(picks, dim)), kPositions - 1}).value;
 }
 
-/// An element's place is the number of keys below its own.
-Value by_counting(Tensor keys, int dim, int64_t count) {
+/// An element's place is the number of keys below its own, and of equal ones before it.
+Value by_counting(Tensor keys, int dim, int64_t count, bool are_distinct) {
   Builder& b = *keys.b;
   const Tensor own(b, unsqueeze(b, keys.value, dim + 1)), others(b, unsqueeze(b, keys.value, dim));
-  const Value places = b.reduce(Op::Add, (others < own).to(DType::I32).value, {dim + 1});
+  Tensor precedes = others < own;
+  if (!are_distinct) {
+    const Shape pairs = precedes.shape();
+    const Tensor is_earlier = positions(b, pairs, axis(dim + 1)) < positions(b, pairs, axis(dim));
+    precedes = precedes | (eq(others, own) & is_earlier);
+  }
+  const Value places = b.reduce(Op::Add, precedes.to(DType::I32).value, {dim + 1});
   Shape shape = keys.shape();
   shape.insert(shape.begin() + dim, count);
   const Tensor is_there =
@@ -46,8 +59,6 @@ Value by_counting(Tensor keys, int dim, int64_t count) {
 
 Value argsort(Builder& b, Value value, int dim, int64_t count, bool descending) {
   dim = b.axis_among(b.rank(value), dim);
-  if (bytes(b.dtype(value)) > 4)
-    throw b.error("elements of {} are too wide to sort here. Cast them.", b.dtype(value));
   Shape shape = b.shape(value);
   b.require(sym::at_most(count, shape[dim]), "there are no {} elements among {}.",
             {count, shape[dim]});
@@ -57,11 +68,13 @@ Value argsort(Builder& b, Value value, int dim, int64_t count, bool descending) 
     shape[dim] = count;
     return b.index(shape, 0);
   }
-  // With its position in the low bits, no key equals another.
   const Tensor order = as_integers({b, value});
+  if (bytes(b.dtype(value)) > 4)
+    return by_counting({b, b.copy((descending ? ~order : order).value)}, dim, count, false);
+  // With its position in the low bits, no key equals another.
   const Tensor joined = (descending ? -order : order) * kPositions + positions(b, shape, axis(dim));
   if (count <= kFewPlaces) return one_by_one(joined, dim, count);
-  return by_counting({b, b.copy(joined.value)}, dim, count);
+  return by_counting({b, b.copy(joined.value)}, dim, count, true);
 }
 
 }  // namespace fusile::ir

@@ -42,6 +42,25 @@ def mm(site: Site, a: Tensor, b: Tensor, out_dtype: object = None) -> Tensor:
     return _product(site, a, b)
 
 
+# transformers calls an op of its own in place of PyTorch's, for types other than bfloat16.
+@lowers(aten._grouped_mm.default, "transformers::grouped_mm_fallback")
+def grouped_mm(
+    site: Site,
+    a: Tensor,
+    b: Tensor,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: object = None,
+) -> Tensor:
+    if bias is not None or b.rank != 3 or (a.rank == 2) == (offs is None):
+        raise Unsupported("Fusile takes only groups of rows, each with a matrix, and no bias")
+    if offs is None:
+        return _product(site, a, b)
+    if reason := why_not_ours(a.dtype, site.device, site.options):
+        raise Unsupported(reason)
+    return a.apply(Builder.grouped_matmul, b.value, offs.value, allows_tf32())
+
+
 @lowers(aten._scaled_mm.default)
 def scaled_mm(
     site: Site,

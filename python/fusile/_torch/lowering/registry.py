@@ -18,7 +18,7 @@ prims = torch.ops.prims
 Lowering = Callable[..., Any]
 _L = TypeVar("_L", bound=Lowering)
 
-# Keyed by one overload of an op, or by the packet of them all.
+# Keyed by one overload of an op, by the packet of them all, or by the name of another library's op.
 LOWERINGS: dict[Any, Lowering] = {}
 _VIEWS: set[Any] = set()
 
@@ -81,7 +81,7 @@ def lowers_view(*ops: Any) -> Callable[[_L], _L]:
 
 
 def find_lowering(op: OpOverload) -> Lowering | None:
-    return LOWERINGS.get(op) or LOWERINGS.get(op.overloadpacket)
+    return LOWERINGS.get(op) or LOWERINGS.get(op.overloadpacket) or LOWERINGS.get(op.name())
 
 
 def is_lowered_view(op: OpOverload) -> bool:

@@ -1,8 +1,10 @@
-"""Sorting and top-k over short rows, as in the router of a mixture of experts."""
+"""Sorting, top-k and histograms of short rows, as in the router of a mixture of experts."""
 
-from fusile._core import FEW_PLACES, Builder
+import torch
+
+from fusile._core import FEW_PLACES, Builder, Op, axis
 from fusile._torch.lowering.registry import Site, Unsupported, aten, lowers
-from fusile._torch.tensor import Tensor
+from fusile._torch.tensor import Tensor, positions, where
 
 # The longest rows, where a few places are wanted and where more are.
 _SHORT, _VERY_SHORT = 1024, 128
@@ -11,11 +13,9 @@ _SHORT, _VERY_SHORT = 1024, 128
 def _first(site: Site, x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     x = x.at_least_1d()
     length, count = x.shape[dim].constant, site.shape[dim] if site.shape else 1
-    if x.dtype.itemsize > 4:
-        raise Unsupported("Fusile sorts only elements of up to 32 bits")
     if length is None or not isinstance(count, int):
         raise Unsupported("Fusile sorts only rows of a fixed length")
-    if length > (_SHORT if count <= FEW_PLACES else _VERY_SHORT):
+    if length > (_SHORT if count <= FEW_PLACES and x.dtype.itemsize <= 4 else _VERY_SHORT):
         raise Unsupported("Fusile sorts only short rows")
     order = x.apply(Builder.argsort, dim, count, descending)
     return x.apply(Builder.gather, dim, order.value), order
@@ -33,3 +33,18 @@ def topk(
     site: Site, x: Tensor, k: object, dim: int = -1, largest: bool = True, sorted: object = True
 ) -> tuple[Tensor, Tensor]:
     return _first(site, x, dim, largest)
+
+
+@lowers(aten.histc.default)
+def histc(site: Site, x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    are_numbers = isinstance(bins, int) and all(isinstance(e, int | float) for e in (min, max))
+    if not are_numbers or not 0 < max - min < float("inf") or x.dtype.itemsize < 4:
+        raise Unsupported("Fusile counts only wide elements, between fixed bounds")
+    if not 0 < bins <= _SHORT // 4:
+        raise Unsupported("Fusile counts only into a few bins")
+    x = x.reshape([-1, 1])
+    low, high = x.like(min), x.like(max)
+    is_counted = (x >= low) & (x <= high)
+    place = (where(is_counted, x - low, 0) * bins / (high - low)).to(torch.int64)
+    is_there = place.map(Op.Min, bins - 1).eq(positions(site.b, [bins], axis(0)))
+    return (is_counted & is_there).to(torch.int64).sum([0])

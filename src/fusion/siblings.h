@@ -1,0 +1,14 @@
+// Joins projections of one input by frozen weights, such as attention's queries, keys and values,
+// into one wider product. Their biases are joined with them.
+#pragma once
+
+#include "ir/graph.h"
+#include "sym/oracle.h"
+
+namespace fusile::fusion {
+
+/// Only those whose results are then viewed in another shape. Any other is better off with an
+/// epilogue of its own.
+ir::Graph join_siblings(ir::Graph graph, const sym::Oracle& oracle);
+
+}  // namespace fusile::fusion
