@@ -64,13 +64,28 @@ def copy_of(array: Any) -> Any:
     return array.detach().clone() if is_torch(array) else known(array).copy(order="K")
 
 
-# Neither library converts the other's bfloat16 or float8, so all elements cross as integers.
+def as_pairs(array: Any) -> Any:
+    """A complex array as reals, with a last axis for the parts. Only a lazy conjugate is copied."""
+    if is_torch(array):
+        return loaded_torch().view_as_real(array.resolve_conj())
+    return array[..., None].view(array.real.dtype)
+
+
+def from_pairs(array: Any) -> Any:
+    if is_torch(array):
+        return loaded_torch().view_as_complex(array)
+    return array.view(f"c{2 * array.itemsize}")[..., 0]
+
+
+# Neither library converts the other's bfloat16 or float8, so all real elements cross as integers.
 
 
 def to_numpy(array: Any) -> NDArray[Any]:
     array = known(array)
     if not is_torch(array):
         return np.asarray(array)
+    if array.is_complex():
+        return np.asarray(array.numpy(force=True))
     bits = getattr(loaded_torch(), f"int{8 * array.element_size()}")
     host: NDArray[Any] = array.detach().cpu().resolve_neg().view(bits).numpy()
     return host.view(numpy_type(str(array.dtype).removeprefix("torch.")))
@@ -83,4 +98,6 @@ def to_torch(array: Any) -> Any:
     torch = import_torch("This call")
     if not array.flags.writeable or min(array.strides, default=0) < 0:
         array = array.copy()
+    if array.dtype.kind == "c":
+        return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))

@@ -33,6 +33,10 @@ def _storage(host: Any, strides: list[int], offset: int, in_torch: bool) -> str:
         + 1
         + sum(max(n - 1, 0) * max(s, 0) for n, s in zip(host.shape, strides, strict=True))
     )
+    if host.dtype.kind == "c":
+        if in_torch:
+            return f"torch.randn({count}, dtype=torch.{host.dtype})"
+        return f"random.standard_normal({2 * count}).view(complex)"
     if host.dtype.kind not in "biu":
         return f"torch.randn({count})" if in_torch else f"random.standard_normal({count})"
     if count <= _MAX_LISTED:

@@ -32,13 +32,11 @@ def compare(outputs: Sequence[Any], references: Sequence[Any], inputs: Sequence[
         if got.dtype.kind in "biu":
             np.testing.assert_array_equal(got, want, err_msg=name)
             continue
-        relative = _ULPS[got.itemsize] * float(np.spacing(np.ones((), got.dtype)))
-        accumulator = np.finfo(np.float64 if got.itemsize == 8 else np.float32)
+        part = got.real.dtype
+        relative = _ULPS[part.itemsize] * float(np.spacing(np.ones((), part)))
+        accumulator = np.finfo(np.float64 if part.itemsize == 8 else np.float32)
         drift = _ULPS_PER_TERM * float(accumulator.eps) * math.sqrt(_longest_sum(inputs, got.size))
+        wide = np.complex128 if "c" in (got.dtype.kind, want.dtype.kind) else np.float64
         np.testing.assert_allclose(
-            got.astype(np.float64),
-            want.astype(np.float64),
-            relative,
-            relative + drift,
-            err_msg=name,
+            got.astype(wide), want.astype(wide), relative, relative + drift, err_msg=name
         )
