@@ -336,10 +336,6 @@ def test_a_definition_with_a_refused_call_shares_no_graph_with_one_without():
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda fd, x: fd.define_tensor([-1], dtype=DataType.ComplexFloat), "Complex"),
-        (lambda fd, x: fd.ops.mul(x, 1j), "Complex"),
-        (lambda fd, x: fd.ops.complex(x, x), "Complex"),
-        (lambda fd, x: fd.from_pytorch(torch.ones(2, dtype=torch.cfloat)), "Complex"),
         (lambda fd, x: fd.ops.cast(x, DataType.Float4_e2m1fn), "Float4"),
         (lambda fd, x: fd.ops.scaled_mm(x, x, x, x), "block-scaled"),
         (lambda fd, x: fd.ops.grouped_mm(x, x, x, scale1=x), "block-scaled"),

@@ -84,9 +84,9 @@ def test_numpy_and_dlpack_arrays_give_numpy_arrays():
 
 @pytest.mark.parametrize("library", ["torch", "numpy"])
 def test_every_type_crosses_both_ways(library):
-    types = [t for t in DataType if hasattr(torch, t.value) and t.name[:7] != "Complex"]
+    types = [t for t in DataType if hasattr(torch, t.value)]
     types = [t for t in types if "e8m0" not in t.value and "float4" not in t.value]
-    assert len(types) == 15
+    assert len(types) == 17
     if library == "torch":
         arrays = [torch.tensor([0, 1, 1]).to(getattr(torch, t.value)) for t in types]
     else:

@@ -110,8 +110,9 @@ def test_ops_match_pytorch(target, group, dtype, layout):
         assert not faults, "\n".join([f"at {rows} rows", *faults])
 
 
-# Ops that have tests of their own in test_definition_library.py, or here as errors.
+# Ops that have tests of their own in other files.
 ELSEWHERE = {"uniform", "normal", "rand_like", "randn_like", "grouped_mm", "sdpfa_fwd", "sdpfa_bwd"}
+ELSEWHERE |= {"complex", "imag"}
 
 
 def test_every_op_has_a_case_and_a_docstring():
@@ -122,7 +123,7 @@ def test_every_op_has_a_case_and_a_docstring():
         for group, dtype in itertools.product(GROUPS, [torch.float32, torch.int32])
         if (cases := cases_of(group, dtype))
     ]
-    assert set(ops) - set(re.findall(r"fd\.ops\.(\w+)", "".join(sources))) == {*ELSEWHERE, "imag"}
+    assert set(ops) - set(re.findall(r"fd\.ops\.(\w+)", "".join(sources))) == ELSEWHERE
 
 
 # Each takes `fd.ops`, a float matrix of 4 by 6, an integer one and a float vector of 5.

@@ -43,7 +43,7 @@ class ComputedSize:
                 elif value._size is not None and value._size.constant is not None:
                     copies[value] = own.ops._constant(value._size.constant, value._dtype)
                 else:
-                    copies[value] = own.ops._scalar_input(value._dtype)
+                    copies[value] = own.ops._scalar_input(value.dtype())
                     self._sources.append(value)
             own.builder.output(own.ops._node(copies[scalar], DType.I64))
         self._program = Program(own.builder)
@@ -52,13 +52,12 @@ class ComputedSize:
 
     def value(self, arguments: Sequence[Any], numbers: Sequence[Sequence[int]]) -> int:
         """In a call. `numbers` holds the arguments as `evaluate_sizes` takes them."""
-        builder, slots = self._recording.builder, self._recording.slots
-        operands = [
-            arguments[slots[source]]
-            if source._size is None
-            else evaluate_sizes(builder, numbers, [source._size])[0]
-            for source in self._sources
-        ]
+        operands: list[Any] = []
+        for source in self._sources:
+            if source._size is None:
+                operands += arguments[self._recording.slots_of(source)]
+            else:
+                operands += evaluate_sizes(self._recording.builder, numbers, [source._size])
         return int(self._program(operands, "cpu")[0])
 
 

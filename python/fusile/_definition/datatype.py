@@ -26,6 +26,8 @@ class DataType(enum.Enum):
     BFloat16 = "bfloat16"
     Float = "float32"
     Double = "float64"
+    ComplexFloat = "complex64"
+    ComplexDouble = "complex128"
     Null = "not given"
 
     # Other names for types above.
@@ -35,14 +37,14 @@ class DataType(enum.Enum):
     Byte = UInt8
 
     # Not supported yet.
-    ComplexFloat = "complex64"
-    ComplexDouble = "complex128"
     Float8_e8m0fnu = "float8_e8m0fnu"
     Float4_e2m1fn = "float4_e2m1fn"
     Float4_e2m1fn_x2 = "float4_e2m1fn_x2"
 
 
 _CORE = {DataType(dtype.spelling): dtype for dtype in DType}
+# The core has no complex types. A complex value is two reals, of the type on the right.
+PARTS = {DataType.ComplexFloat: DType.F32, DataType.ComplexDouble: DType.F64}
 _CATEGORIES = {"bool": 0, "signed": 1, "unsigned": 1, "float": 2}
 _SIGNED = {dtype.bytes: dtype for dtype in DType if dtype.category == "signed"}
 
@@ -52,13 +54,19 @@ def to_core(dtype: DataType, context: str) -> DType:
         raise TypeError(f"{context}: dtype must be a fusile.DataType, not {dtype!r}.")
     if dtype is DataType.Null:
         raise Error(f"{context}: DataType.Null is no type. Name one, such as DataType.Float.")
+    if dtype in PARTS:
+        raise Error(f"{context}: {dtype} is complex, where a real type is needed.")
     if dtype not in _CORE:
-        later.refuse(context, later.COMPLEX if "complex" in dtype.value else later.BLOCK_SCALING)
+        later.refuse(context, later.BLOCK_SCALING)
     return _CORE[dtype]
 
 
 def from_core(dtype: DType) -> DataType:
     return DataType(dtype.spelling)
+
+
+def complex_of(part: DType) -> DataType:
+    return DataType.ComplexDouble if part is DType.F64 else DataType.ComplexFloat
 
 
 def from_library(dtype: object) -> DataType:

@@ -150,7 +150,7 @@ class FusionDefinition(Interface):
 
         def run() -> list[Any]:
             outputs.extend(self.execute(inputs, device=device, _call=call, **options))
-            return [output for i, output in enumerate(outputs) if i not in call.aliases]
+            return call.results_in(outputs)
 
         builder = fusion._recording.builder
         _reference.validate(builder, call.arguments, run, call.callees, torch=call.in_torch)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusile._core import Error, Program, Report
-from fusile._definition import arrays, computed_size, outputs, seeds
+from fusile._definition import arrays, computed_size, outputs, pairs, seeds
 from fusile._definition.recording import Recording
-from fusile._definition.values import Tensor, Val, Vector
+from fusile._definition.values import Tensor, Val, Vector, is_complex
 
 
 class Call(NamedTuple):
@@ -17,14 +17,24 @@ class Call(NamedTuple):
     device: str | None
     callees: list[Any]
     in_torch: bool  # whether the outputs are PyTorch's though no argument is
-    aliases: dict[int, int]  # the outputs that are updated arguments: their slots, by position
+    aliases: dict[int, Any]  # the outputs that are updated inputs, by position
+    complex_results: list[int]  # the program's results that hold pairs
 
     def run(self) -> list[Any]:
         results = self.program(self.arguments, self.device)
+        for position in self.complex_results:
+            results[position] = arrays.from_pairs(results[position])
         if self.aliases:
             convert = arrays.to_torch if any(map(arrays.is_torch, self.arguments)) else arrays.known
-            for position, slot in self.aliases.items():
-                results.insert(position, convert(self.arguments[slot]))
+            for position, array in self.aliases.items():
+                results.insert(position, convert(array))
+        return results
+
+    def results_in(self, outputs: Sequence[Any]) -> list[Any]:
+        """The program's own results, from the outputs that `run` made of them."""
+        results = [output for i, output in enumerate(outputs) if i not in self.aliases]
+        for position in self.complex_results:
+            results[position] = arrays.as_pairs(results[position])
         return results
 
     def report(self) -> Report:
@@ -38,6 +48,8 @@ class Fusion:
         self._recording = recording
         self._id = id
         self._aliases = outputs.add_to_graph(recording)
+        made = [value for i, value in enumerate(self.outputs()) if i not in self._aliases]
+        self._complex_results = [i for i, value in enumerate(made) if is_complex(value)]
         self._has_tensors = any(isinstance(value, Tensor) for value in recording.inputs)
         self._depends_on_device = any(c.host is not c.gpu for c in recording.callees)
         self._programs: dict[tuple[bool, bool], Program] = {}
@@ -46,9 +58,10 @@ class Fusion:
         # Most definitions pass their inputs on untouched, with no Python in between.
         has_vectors = any(isinstance(value, Vector) for value in recording.inputs)
         has_hidden = recording.slot_count > len(recording.slots)
+        has_complex = recording.complex_inputs or self._complex_results
         needs_python = has_vectors or has_hidden or self._depends_on_device or self._aliases
         self._run: Callable[[Sequence[Any]], list[Any]] = self._latest
-        if needs_python or not self._has_tensors:
+        if needs_python or has_complex or not self._has_tensors:
             self._run = lambda inputs: self._prepare(inputs).run()
 
     def _callees(self, on_gpu: bool) -> list[Any]:
@@ -62,7 +75,8 @@ class Fusion:
 
     def _prepare(self, inputs: Sequence[Any], device: object = None, *, runs: bool = True) -> Call:
         """A call that is only inspected, and never `runs`, leaves the random generators alone."""
-        recording, arguments = self._recording, self._arguments(inputs)
+        recording, flat = self._recording, self._flatten(inputs)
+        arguments = self._arguments(flat)
         place = None if device is None else f"cuda:{device}" if type(device) is int else str(device)
 
         # With no tensor to say where to run, a PyTorch program gets what nvFuser would give it.
@@ -80,13 +94,19 @@ class Fusion:
         if recording.computed_sizes:
             program.is_ready(arguments, place)  # raises if an input is not as declared
             computed_size.fill_in(recording, arguments)
-        return Call(program, arguments, place, self._callees(on_gpu), in_torch, self._aliases)
+        aliases = {position: flat[number] for position, number in self._aliases.items()}
+        callees = self._callees(on_gpu)
+        return Call(program, arguments, place, callees, in_torch, aliases, self._complex_results)
 
-    def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
+    def _arguments(self, flat: Sequence[Any]) -> list[Any]:
         """The inputs in their slots, with 0 for each hidden argument."""
-        arguments: list[Any] = [0] * self._recording.slot_count
-        for slot, given in zip(self._recording.slots.values(), self._flatten(inputs), strict=True):
-            arguments[slot] = given
+        recording = self._recording
+        arguments: list[Any] = [0] * recording.slot_count
+        for number, (value, slot) in enumerate(recording.slots.items()):
+            if value._imaginary is None:
+                arguments[slot] = flat[number]
+            else:
+                arguments[recording.slots_of(value)] = pairs.arguments(value, flat[number], number)
         return arguments
 
     def _flatten(self, inputs: Sequence[Any]) -> list[Any]:

@@ -77,8 +77,8 @@ class FusionProfile:
 def measure(fusion: Fusion, call: Call) -> FusionProfile:
     """Times a run of its own, which writes to copies of the inputs that the definition updates."""
     recording, arguments = fusion._recording, list(call.arguments)
-    for slot in (recording.slots[target] for target in recording.updates):
-        arguments[slot] = arrays.copy_of(arguments[slot])
+    for slots in map(recording.slots_of, recording.updates):
+        arguments[slots] = map(arrays.copy_of, arguments[slots])
     steps = call.program.report(arguments, call.device, measure=True).steps
     kernels = [
         KernelProfile(s.name, s.schedule or "library", 1e3 * (s.seconds or 0), s.bytes)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 from fusile._core import dense_strides
-from fusile._definition import arrays, datatype, layout
+from fusile._definition import arrays, datatype, layout, pairs
 from fusile._definition.datatype import DataType
 from fusile._definition.lowering import Lowering
 from fusile._definition.recording import Output, recorded
-from fusile._definition.values import Extents, Number, Scalar, Tensor, Val, Vector
+from fusile._definition.values import Extents, Number, Scalar, Tensor, Val, Vector, is_complex
 
 _Flags = bool | Sequence[bool | None]
 
@@ -107,11 +107,14 @@ class Interface(Lowering):
         flags = [contiguity] * rank if isinstance(contiguity, bool) else contiguity
         self._one_for_each_axis("contiguity", flags, rank)
 
-        node = self._builder.input(
-            self._type(dtype), [None if extent.constant == -1 else extent for extent in extents]
-        )
-        layout.require_layout(self._builder, node, order or range(rank), list(flags))
-        tensor = self._tensor(node, order if order != sorted(order) else ())
+        fixed = [None if extent.constant == -1 else extent for extent in extents]
+        axes = order or range(rank)
+        if is_complex(dtype):
+            tensor = pairs.input(self._recording, datatype.PARTS[dtype], fixed, axes, list(flags))
+        else:
+            tensor = self._tensor(self._builder.input(self._type(dtype), fixed))
+            layout.require_layout(self._builder, tensor._node, axes, list(flags))
+        tensor._order = order if order != sorted(order) else []
         self._recording.declare(tensor)
         return tensor
 
@@ -121,18 +124,23 @@ class Interface(Lowering):
     ) -> Scalar:
         """A constant if there is a `value`; otherwise declares the next input to be a number.
 
-        `dtype` defaults to Double, or for a constant to Bool, Int or Double as its value suggests.
+        `dtype` defaults to Double, or for a constant to Bool, Int, Double or ComplexDouble as its
+        value suggests.
         """
         if isinstance(value, DataType):
             value, dtype = None, value
         if dtype is None or dtype is DataType.Null:
             dtype = DataType.Double if value is None else datatype.of_number(value)
         if value is None:
-            scalar = self._scalar_input(self._type(dtype))
+            scalar = self._scalar_input(dtype)
             self._recording.declare(scalar)
             return scalar
         if not isinstance(value, Number):
             raise self._wrong_type(value, "a number")
+        if is_complex(dtype):
+            return self._complex_constant(value, datatype.PARTS[dtype])
+        if isinstance(value, complex):
+            raise self._error(f"{dtype} cannot hold a complex number. Name a complex type.")
         return self._constant(value, self._type(dtype))
 
     define_constant = define_scalar
@@ -152,7 +160,7 @@ class Interface(Lowering):
             raise self._error("a vector holds integers. Give their number, or a list of them.")
         if not isinstance(values, int):
             return Vector(self._sized(extent, kind) for extent in self._extents(values))
-        vector = Vector(self._scalar_input(kind) for _ in range(values))
+        vector = Vector(self._scalar_input(dtype) for _ in range(values))
         self._recording.declare(vector)
         return vector
 

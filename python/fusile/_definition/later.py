@@ -2,13 +2,11 @@
 
 from typing import Any, NoReturn
 
-COMPLEX = "Complex numbers are"
 BLOCK_SCALING = "Float4 and block-scaled types and products are"
 SCHEDULING = "Manual scheduling is"
 MULTI_DEVICE = "Multi-device execution is"
 
 _REMEDIES = {
-    COMPLEX: "Keep the real and imaginary parts in tensors of their own.",
     BLOCK_SCALING: "Run that step in PyTorch, between definitions.",
     SCHEDULING: "Remove the schedule: Fusile schedules every definition itself.",
     MULTI_DEVICE: "Run a definition on each device's own tensors, with torch.distributed between.",

@@ -41,8 +41,13 @@ def compute_tensor_descriptor(
     return contiguity, [rank - 1 - order.index(d) for d in range(rank)]
 
 
-def require_layout(builder: Builder, node: Value, order: Sequence[int], flags: Contiguity) -> None:
-    """Makes calls keep the promises of `flags`, which describe the axes in `order`."""
+def require_layout(
+    builder: Builder, node: Value, order: Sequence[int], flags: Contiguity, width: int = 1
+) -> None:
+    """Makes calls keep the promises of `flags`, which describe the axes in `order`.
+
+    Errors count `width` of the node's elements as one of the user's.
+    """
     shape = builder.shape(node)
     count = math.prod(shape, start=Size(1))
 
@@ -63,14 +68,14 @@ def require_layout(builder: Builder, node: Value, order: Sequence[int], flags: C
                 agree(stride, Size(0), extent),
                 f"axis {dim} is declared expanded (contiguity None), but its stride is {{}}, not "
                 "0. Pass an expanded tensor, or declare that axis with False.",
-                [stride],
+                [stride // width],
             )
         elif flag:
             builder.require(
                 agree(stride, expected, extent, *loose),
                 f"axis {dim} is declared contiguous, but its stride is {{}}, not {{}}. "
                 "Pass a contiguous tensor, or declare that axis's contiguity False.",
-                [stride, expected],
+                [stride // width, expected // width],
             )
             expected *= extent
         else:

@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from fusile._core import Builder, Cond, DType, Error, Op, Size, Value, axis
-from fusile._definition import datatype
+from fusile._definition import datatype, pairs
 from fusile._definition.computed_size import ComputedSize
 from fusile._definition.datatype import DataType
 from fusile._definition.recording import Recording, Step, spell
-from fusile._definition.values import Extent, Extents, Number, Operand, Scalar, Tensor, Val
+from fusile._definition.values import (
+    Extent,
+    Extents,
+    Number,
+    Operand,
+    Real,
+    Scalar,
+    Tensor,
+    Val,
+    is_complex,
+)
+
+_Val = TypeVar("_Val", bound=Val)
 
 
 def _unless_one(extent: Size) -> Size:
@@ -44,6 +57,8 @@ class Lowering:
             return operand
         if not isinstance(operand, Number):
             raise self._wrong_type(operand, "a Tensor, a Scalar or a number")
+        if isinstance(operand, complex):
+            return self._complex_constant(operand, DType.F64)
         return self._constant(operand, self._type(datatype.of_number(operand)))
 
     def _single(self, operand: Operand) -> Val:
@@ -120,7 +135,7 @@ class Lowering:
     def _tensor(self, node: Value, order: Sequence[int] = ()) -> Tensor:
         return Tensor(self._recording, node, order)
 
-    def _constant(self, number: Number, dtype: DType) -> Scalar:
+    def _constant(self, number: Real, dtype: DType) -> Scalar:
         if isinstance(number, int) and not -(2**63) <= number < 2**64:
             raise self._error(f"{number} does not fit 64 bits. Write it as a float.")
         scalar = Scalar(self._recording, self._builder.constant(dtype, number))
@@ -138,8 +153,13 @@ class Lowering:
         node = self._builder.cast(self._builder.index([], size), dtype)
         return Scalar(self._recording, node, size)
 
-    def _scalar_input(self, dtype: DType) -> Scalar:
-        builder = self._builder
+    def _scalar_input(self, kind: DataType) -> Scalar:
+        if is_complex(kind):
+            part = datatype.from_core(datatype.PARTS[kind])
+            real, imaginary = self._scalar_input(part), self._scalar_input(part)
+            self._recording.complex_inputs[real] = [real._node, imaginary._node]
+            return self._joined(real, imaginary)
+        builder, dtype = self._builder, self._type(kind)
         if datatype.is_float(dtype):
             return Scalar(self._recording, builder.cast(builder.real_input(), dtype))
         size = builder.integer_input()
@@ -162,7 +182,12 @@ class Lowering:
             raise self._error(f"only a tensor input can be written to, and {target._name} is none.")
         if target in recording.updates:
             raise self._error(f"{target._name} is written to already. Give an input one new value.")
-        self._builder.update(target._node, self._node(value, target._dtype))
+        if is_complex(target):
+            pairs.update(target, value)
+        elif is_complex(value):
+            raise self._error(f"{target._name} is real, and cannot hold {value.dtype()}. Cast it.")
+        else:
+            self._builder.update(target._node, self._node(value, target._dtype))
         recording.updates[target] = value
 
     def _new_stream(self) -> tuple[Value, Value]:
@@ -175,6 +200,43 @@ class Lowering:
         offset = builder.map(Op.Add, [first, builder.constant(DType.I64, recording.random_ops)])
         recording.random_ops += 1
         return seed, offset
+
+    # Complex values.
+
+    def _on_complex(
+        self, method: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Makes a recorded call that has a complex argument."""
+        return method(self, *args, **kwargs)
+
+    def _parts(self, operand: Operand, dtype: DType | None = None) -> tuple[Val, Val]:
+        """The real and imaginary parts, which have the operand's name and standing."""
+        val = self._val(operand)
+        nodes = pairs.parts(val, dtype or datatype.widened(val._dtype))
+        real, imaginary = (self._like(node, val) for node in nodes)
+        for part in (real, imaginary):
+            part.index, part._standing = val.index, val._standing
+        return real, imaginary
+
+    def _joined(self, real: _Val, imaginary: Val) -> _Val:
+        """Turns `real`, which must be a new value, into a complex one."""
+        real._imaginary = imaginary._node
+        return real
+
+    def _each_part(self, function: Callable[[Val], _Val], val: Val) -> _Val:
+        """`function` of a real value, or of both parts of a complex one."""
+        return self._joined(*map(function, self._parts(val))) if is_complex(val) else function(val)
+
+    def _converted(self, operand: Operand, dtype: DType) -> Val:
+        """A new value, whose elements or their parts have that type."""
+        return self._each_part(lambda v: self._like(self._node(v, dtype), v), self._val(operand))
+
+    def _complex_constant(self, number: Number, dtype: DType) -> Scalar:
+        parts = (self._builder.constant(dtype, float(part)) for part in (number.real, number.imag))
+        scalar = self._joined(*(Scalar(self._recording, node) for node in parts))
+        scalar._is_symbolic = False
+        self._recording.scalar_steps[scalar] = Step(Lowering._complex_constant, (number, dtype), {})
+        return scalar
 
     # Elementwise ops.
 

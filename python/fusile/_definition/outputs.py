@@ -1,30 +1,36 @@
 """Decides which outputs get new memory, and which are inputs that a call has updated."""
 
 from fusile._core import dense_strides
+from fusile._definition import pairs
 from fusile._definition.recording import Recording
-from fusile._definition.values import Tensor
+from fusile._definition.values import Tensor, is_complex
 
 
 def add_to_graph(recording: Recording) -> dict[int, int]:
-    """Adds the new outputs, and returns the slot of the input for the position of each other one.
+    """Adds the new outputs, and returns the input's number for the position of each other one.
 
     This waits for the whole definition, since an update may be recorded after the output.
     """
     holders = {
         value: target
         for target, value in recording.updates.items()
-        if value not in recording.slots and value._dtype is target._dtype
+        if value not in recording.slots and value.dtype() is target.dtype()
     }
     holders |= {target: target for target in recording.updates}
 
+    numbers = {value: number for number, value in enumerate(recording.arguments)}
     aliases = {}
     for position, output in enumerate(recording.outputs):
         value, order = output.value, output.stride_order
         if value in holders and order is None:
-            aliases[position] = recording.slots[holders[value]]
+            aliases[position] = numbers[holders[value]]
             continue
         if order is None:
             order = value._order if isinstance(value, Tensor) else []
-        node = recording.builder.cast(recording.updates.get(value, value)._node, value._dtype)
-        recording.builder.output(node, dense_strides(value._shape, order))
+        latest = recording.updates.get(value, value)
+        if is_complex(value):
+            pairs.output(latest, value._dtype, order)
+        else:
+            node = recording.builder.cast(latest._node, value._dtype)
+            recording.builder.output(node, dense_strides(value._shape, order))
     return aliases

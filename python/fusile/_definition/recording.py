@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from fusile import _core
-from fusile._definition import later
 from fusile._definition.datatype import DataType
-from fusile._definition.values import Scalar, Val, Vector
+from fusile._definition.values import Scalar, Val, Vector, is_complex
 
 if TYPE_CHECKING:
     from fusile._definition.computed_size import ComputedSize
@@ -69,6 +68,7 @@ class Recording:
         # The graph's arguments are the inputs and some hidden ones. A slot is a place among them.
         self.slots: dict[Val, int] = {}
         self.slot_count = 0
+        self.complex_inputs: dict[Val, list[_core.Value]] = {}  # the arguments that hold each
         self.outputs: list[Output] = []
         self.updates: dict[Val, Val] = {}  # the value that is written into each such input
         self.elastic: set[_core.Size] = set()  # extents that broadcast if they turn out to be 1
@@ -96,7 +96,13 @@ class Recording:
     def declare(self, value: Val | Vector) -> None:
         self.inputs.append(value)
         for argument in value if isinstance(value, Vector) else [value]:
-            self.slots[argument] = self.new_slot()
+            self.slots[argument] = self.slot_count
+            self.slot_count = self.slots_of(argument).stop
+
+    def slots_of(self, value: Val) -> slice:
+        """An input has one slot, unless it is complex and its parts are passed apart."""
+        first = self.slots[value]
+        return slice(first, first + len(self.complex_inputs.get(value, [value._node])))
 
     @property
     def source(self) -> str:
@@ -138,7 +144,7 @@ class Recording:
         if isinstance(argument, numbers.Real):
             return int(argument) if isinstance(argument, numbers.Integral) else float(argument)
         if isinstance(argument, complex):
-            later.refuse(name, later.COMPLEX)
+            return complex(argument)
         kind = type(argument)
         raise TypeError(
             f"{name} cannot take a {kind.__module__}.{kind.__qualname__}. It takes this "
@@ -163,6 +169,8 @@ def spell(value: Any) -> str:
         return f"[{', '.join(map(spell, value))}]"
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
+    if isinstance(value, complex):  # a literal would lose signed zeros and infinities
+        return f"complex({spell(value.real)}, {spell(value.imag)})"
     return str(value)
 
 
@@ -184,19 +192,26 @@ def recorded(
         if own in parameters and other not in parameters
     }
 
+    def lower(self: _Self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_complex([*args, *kwargs.values()]):
+            return self._on_complex(method, args, kwargs)
+        return method(self, *args, **kwargs)
+
     @functools.wraps(method)
     def record(self: _Self, /, *args: Any, **kwargs: Any) -> _Result:
         recording = self._recording
+        results: _Result
         if recording.context:
-            return method(self, *args, **kwargs)
+            results = lower(self, *args, **kwargs)
+            return results
         args = tuple(recording.plain(arg, name) for arg in args)
         kwargs = {renamed.get(key, key): recording.plain(arg, name) for key, arg in kwargs.items()}
         spelled = [*map(spell, args), *(f"{key}={spell(arg)}" for key, arg in kwargs.items())]
         call = f"{name}({', '.join(spelled)})"
         with recording.statement(call):
-            results = method(self, *args, **kwargs)
+            results = lower(self, *args, **kwargs)
         if isinstance(results, Scalar) and results._size is None and results not in recording.slots:
-            recording.scalar_steps.setdefault(results, Step(method, args, kwargs))
+            recording.scalar_steps.setdefault(results, Step(lower, args, kwargs))
         recording.number(results)
         target = "" if results is None else f"{spell(results)} = "
         recording.statements.append(f"{target}{self._path}.{call}")

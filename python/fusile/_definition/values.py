@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fusile._core import DType, Size, Value
 from fusile._definition import later
-from fusile._definition.datatype import DataType, Standing, from_core
+from fusile._definition.datatype import PARTS, DataType, Standing, complex_of, from_core
 
 if TYPE_CHECKING:
     from fusile._definition.ops import Operators
     from fusile._definition.recording import Recording
 
-Number: TypeAlias = bool | int | float
+Real: TypeAlias = bool | int | float
+Number: TypeAlias = Real | complex
 
 
 class Val:
@@ -22,8 +23,10 @@ class Val:
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the reflected operator
     _standing: Standing
     _size: Size | None = None  # of an integer that is known when a call starts
-    _constant: Number | None = None
+    _constant: Real | None = None
     _is_symbolic = True
+    # Of a complex value, whose `_node` and `_dtype` are those of its real part.
+    _imaginary: Value | None = None
 
     def __init__(self, recording: Recording, node: Value) -> None:
         self._recording = recording
@@ -51,7 +54,7 @@ class Val:
 
     def dtype(self) -> DataType:
         """The type of its elements."""
-        return from_core(self._dtype)
+        return from_core(self._dtype) if self._imaginary is None else complex_of(self._dtype)
 
     def is_tensor(self) -> bool:
         """Whether it is a Tensor, of any rank, and not a Scalar."""
@@ -209,7 +212,7 @@ class Scalar(Val):
         recording: Recording,
         node: Value,
         size: Size | None = None,
-        constant: Number | None = None,
+        constant: Real | None = None,
     ) -> None:
         super().__init__(recording, node)
         self._size = size
@@ -227,6 +230,15 @@ class Vector(list[Scalar]):
     def at(self, index: int) -> Scalar:
         """The same as `vector[index]`."""
         return self[index]
+
+
+def is_complex(argument: object) -> bool:
+    """Whether it is a complex value, number or type, or a list that holds one."""
+    if isinstance(argument, Val):
+        return argument._imaginary is not None
+    if isinstance(argument, list):
+        return any(map(is_complex, argument))
+    return isinstance(argument, complex) or (isinstance(argument, DataType) and argument in PARTS)
 
 
 TensorView = Tensor  # its name in the newer dialect

@@ -3,6 +3,7 @@
 from fusile._definition import later
 from fusile._definition.ops.arithmetic import Arithmetic
 from fusile._definition.ops.attention import Attention
+from fusile._definition.ops.complex_rules import ComplexRules
 from fusile._definition.ops.conversions import Conversions
 from fusile._definition.ops.creation import Creation
 from fusile._definition.ops.functions import Functions
@@ -16,6 +17,7 @@ from fusile._definition.ops.sorting import Sorting
 class Operators(
     Arithmetic,
     Attention,
+    ComplexRules,
     Conversions,
     Creation,
     Functions,
@@ -27,7 +29,6 @@ class Operators(
 ):
     """The ops of a FusionDefinition. A Python number serves wherever a Scalar does."""
 
-    complex = later.Later("complex", later.COMPLEX)
     scaled_mm = later.Later("scaled_mm", later.BLOCK_SCALING)
     cutlass_nvfp4_grouped_mm = later.Later("cutlass_nvfp4_grouped_mm", later.BLOCK_SCALING)
     nv_block_quantize = later.Later("nv_block_quantize", later.BLOCK_SCALING)

@@ -173,8 +173,9 @@ class Arithmetic(Lowering):
         start, end, weight = self._promoted(start, end, weight)
         span = end - start
         from_start, from_end = start + weight * span, end - (1 - weight) * span
-        return self._recording.ops.where(weight < 0.5, from_start, from_end)
+        ops = self._recording.ops
+        return ops.where(ops.real(weight) < 0.5, from_start, from_end)
 
     def _promoted(self, *operands: Operand) -> list[Val]:
         dtype = widened(self._common(*operands))
-        return [self._like(self._node(operand, dtype), operand) for operand in operands]
+        return [self._converted(operand, dtype) for operand in operands]

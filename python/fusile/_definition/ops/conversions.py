@@ -1,10 +1,10 @@
 """Casts, and the elementwise ops whose result has the operand's type, however narrow."""
 
 from fusile._core import DType, Op
-from fusile._definition.datatype import DataType, is_float, is_integer
+from fusile._definition.datatype import DataType, floating, is_float, is_integer
 from fusile._definition.ops.logic import Logic
 from fusile._definition.recording import recorded
-from fusile._definition.values import Operand, Scalar, Tensor, Val
+from fusile._definition.values import Operand, Scalar, Tensor, Val, is_complex
 
 
 class Conversions(Logic):
@@ -17,7 +17,10 @@ class Conversions(Logic):
 
     @recorded
     def cast(self, arg: Operand, dtype: DataType) -> Val:
-        """Converts to `dtype`. Floats become integers by truncation."""
+        """Converts to `dtype`. Floats become integers by truncation.
+
+        A complex value becomes a real by its real part, and a Bool by whether it is nonzero.
+        """
         arg, target = self._val(arg), self._type(dtype)
         if arg._size is not None and is_integer(target) and target.bytes >= 4:
             return self._sized(arg._size, target)
@@ -41,13 +44,23 @@ class Conversions(Logic):
 
     @recorded
     def real(self, arg: Operand) -> Val:
-        """The same values, as every supported type is real."""
-        return self.set(arg)
+        """The real part. A real operand is unchanged."""
+        return self.set(self._parts(arg)[0] if is_complex(arg) else arg)
 
     @recorded
     def imag(self, arg: Operand) -> Val:
-        """Raises an error, as only complex types have an imaginary part."""
-        raise self._error(f"{self._val(arg).dtype()} is real, so it has no imaginary part.")
+        """The imaginary part of a complex operand."""
+        if not is_complex(arg):
+            raise self._error(f"{self._val(arg).dtype()} is real, so it has no imaginary part.")
+        return self.set(self._parts(arg)[1])
+
+    @recorded
+    def complex(self, real: Operand, imag: Operand) -> Val:
+        """`real + imag * 1j` of two reals: ComplexDouble if they promote to Double."""
+        dtype = floating(self._common(real, imag))
+        parts = [self._converted(part, dtype) for part in (real, imag)]
+        # Choosing between the two broadcasts each to the shape of both.
+        return self._joined(self.where(True, *parts), self.where(False, *parts))
 
     @recorded
     def ceil(self, arg: Operand) -> Val:

@@ -81,7 +81,10 @@ class Indexing(Lowering):
         ops, weight = self._recording.ops, self._val(weight)
         if weight.ndim != 2:
             raise self._error(f"the weight has {weight.ndim} axes. It must have a row for each id.")
-        rows = self._tensor(self._builder.index_select(weight._node, 0, self._positions(input)))
+        ids = self._positions(input)
+        rows = self._each_part(
+            lambda table: self._tensor(self._builder.index_select(table._node, 0, ids)), weight
+        )
         if max_norm is None:
             return rows
         power = self._single(2.0 if norm_type is None else norm_type)
@@ -90,7 +93,7 @@ class Indexing(Lowering):
         else:
             norm = ops.sum(abs(rows) ** power, -1, keepdim=True) ** ops.truediv(1.0, power)
         scale = ops.where(norm > max_norm, max_norm / (norm + 1e-7), 1)  # PyTorch's own epsilon
-        return self._tensor(self._node(rows * scale, weight._dtype))
+        return self._each_part(lambda v: self._tensor(self._node(v, weight._dtype)), rows * scale)
 
     @recorded
     def triu(self, arg: Val, diagonal: Val | int = 0) -> Tensor:

@@ -52,7 +52,7 @@ class Library(Lowering):
 
     def _one_type(self, *operands: Val) -> DType:
         vals = [self._val(operand) for operand in operands]
-        if len({val._dtype for val in vals}) > 1 or vals[0]._dtype.category != "float":
+        if len({val.dtype() for val in vals}) > 1 or vals[0]._dtype.category != "float":
             found = " and ".join(val.dtype().name for val in vals)
             raise self._error(f"the operands must have one float type, not {found}. Cast them.")
         return vals[0]._dtype

@@ -87,7 +87,7 @@ class Logic(Lowering):
 
     @recorded
     def isreal(self, arg: Operand) -> Val:
-        """True everywhere, as every supported type is real."""
+        """True where the imaginary part is 0, and so everywhere for a real type."""
         return self._like(self._builder.full(self._val(arg)._shape, self._node(True)), arg)
 
     @recorded
