@@ -19,6 +19,7 @@ from benchmarks import (
     models,
     networks,
     overhead,
+    perplexity,
     published,
     report,
     shapes,
@@ -55,7 +56,7 @@ def make_parser() -> argparse.ArgumentParser:
             "--threads", type=positive, help="confine every contender to so many cores"
         )
         sub.add_argument("--json", type=Path, help="write the results and the machine to this file")
-        if run not in (startup.run, models.run_startup):
+        if run not in (startup.run, models.run_startup, perplexity.run):
             sub.add_argument("--repeats", type=positive, default=15, help="samples per contender")
         if names := list(workloads):
             sub.add_argument(
@@ -121,6 +122,13 @@ def make_parser() -> argparse.ArgumentParser:
         "--weights", nargs="+", choices=list(decoding.KINDS), default=decoding.KINDS
     )
     decoder.add_argument("--layers", type=positive, default=30)
+    decoder.add_argument(
+        "--unguarded", action="store_true", help="have Dynamo skip its guards on the modules"
+    )
+    scorer = command("perplexity", perplexity.run, "a quantised language model against eager")
+    scorer.add_argument(
+        "--weights", nargs="+", choices=list(perplexity.KINDS), default=perplexity.KINDS
+    )
     products = command("matmul", matmul.run, "matrix products against the libraries")
     products.add_argument(
         "--tilings", nargs="+", default=[""], help="values of FUSILE_HOPPER_TILING to try"
@@ -153,7 +161,7 @@ def main(words: list[str]) -> int:
     options = make_parser().parse_args(words)
     if options.device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("--device cuda: PyTorch finds no GPU on this machine.")
-    if options.device != "cpu" and options.run in (inference.run, decoding.run):
+    if options.device != "cpu" and options.run in (inference.run, decoding.run, perplexity.run):
         raise SystemExit("These rivals run only on the CPU. Leave out --device.")
     if options.threads:
         confine(options.threads)

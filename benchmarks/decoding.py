@@ -53,14 +53,17 @@ def decoder(
     return decode
 
 
-def line_up(kind: str, layers: int) -> dict[str, Contender]:
+def line_up(kind: str, layers: int, unguarded: bool = False) -> dict[str, Contender]:
     import transformers
 
     torch.manual_seed(0)
     wide = transformers.LlamaForCausalLM(published.smollm2(transformers, layers)).eval()
     prompt, tokens = (torch.randint(1000, (count,)).tolist() for count in (PROMPT, TOKENS))
     model, (theirs, tolerance) = converted(wide, kind), KINDS[kind]
-    ours = torch.compile(model, backend="fusile", options={"freezing": True}, fullgraph=True)
+    options: dict[str, Any] = {"freezing": True}
+    if unguarded:
+        options["guard_filter_fn"] = torch.compiler.skip_guard_on_all_nn_modules_unsafe
+    ours = torch.compile(model, backend="fusile", options=options, fullgraph=True)
     decoders = {"fusile": decoder(model, ours, prompt)}
     if rival := llama.decoder(wide, theirs, prompt, CACHE):
         decoders["llama.cpp"] = rival
@@ -73,7 +76,8 @@ def line_up(kind: str, layers: int) -> dict[str, Contender]:
 
 def measure(kind: str, options: Namespace) -> Row:
     torch.compiler.reset()
-    seconds = race(line_up(kind, options.layers), "cpu", options.repeats, pause=PAUSE_SECONDS)
+    field = line_up(kind, options.layers, options.unguarded)
+    seconds = race(field, "cpu", options.repeats, pause=PAUSE_SECONDS)
     row: Row = {f"{name}, a token s": time / TOKENS for name, time in seconds.items()}
     ours = seconds.pop("fusile")
     return row | {f"vs {name}": time / ours for name, time in seconds.items()}

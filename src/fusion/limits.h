@@ -52,6 +52,9 @@ struct Limits {
   /// `small_weights` elements, nor up to `cached_weights` if there are enough rows.
   int64_t small_weights;
   int64_t cached_weights;
+  /// A whole network's frozen weights come from memory, which one worker alone is slow to read. For
+  /// them, the weights must be this many times smaller, or the rows as many times more.
+  int64_t frozen_caution = 4;
   /// Whether it also pays, at any size, where the result is at least as large as that operand.
   bool holds_tall_results;
   /// A contraction computes another inside its operand only if one block spans the other side of
