@@ -129,6 +129,13 @@ nb::list PythonCaller::run(compiler::Report* timed) {
   return outputs;
 }
 
+nb::list PythonCaller::inspect() {
+  nb::list results;
+  for (const auto& [step, origin, buffer] : program_.inspect(arguments_, *this))
+    results.append(nb::make_tuple(step, origin, buffers_[buffer].object));
+  return results;
+}
+
 void PythonCaller::mark_updates() const {
   if (torch_ == nullptr || program_.graph().updates.empty()) return;
   nb::list tensors;

@@ -16,9 +16,12 @@ class PythonCaller final : public runtime::Caller {
   std::span<const runtime::Argument> arguments() const { return arguments_; }
   /// The outputs and then the size outputs.
   nb::list run(compiler::Report* timed = nullptr);
+  /// See Program::inspect. Gives a step, an origin and an array for each result.
+  nb::list inspect();
 
   void* allocate(int buffer, const runtime::Tensor& layout) override;
   void release(int buffer) override;
+  const runtime::Tensor& output(int buffer) const override { return buffers_[buffer].tensor; }
   const runtime::Callee* native(int callee) const override;
   void call(const runtime::Call& step, std::span<const runtime::Tensor> operands,
             std::span<const int64_t> sizes, std::span<runtime::Tensor> results) override;

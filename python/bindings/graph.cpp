@@ -155,6 +155,7 @@ void bind_primitives(nb::class_<Builder>& builder) {
       .def("matmul", &Builder::matmul, "a"_a, "b"_a, "tf32"_a = false)
       .def("copy", &Builder::copy, "value"_a, "strides"_a = none, "boundary"_a = false)
       .def("call", &call, "callee"_a, "operands"_a, "sizes"_a, "results"_a)
+      .def("offer", &Builder::offer, "results"_a, "own"_a, "kind"_a, "prefers_library"_a)
       .def("output", &Builder::output, "value"_a, "strides"_a = none)
       .def("output_size", &Builder::output_size, "size"_a)
       .def("update", &Builder::update, "input"_a, "value"_a);

@@ -27,10 +27,11 @@ FUSILE_FIELDS(ir::Node, kind, dtype, shape, operands, op, dims, index, strides, 
 FUSILE_FIELDS(ir::Argument, kind, dtype, rank, first_symbol, value)
 FUSILE_FIELDS(ir::Weight, dtype, shape, strides)
 FUSILE_FIELDS(ir::Requirement, cond, message, values)
+FUSILE_FIELDS(ir::Alternative, call, own, kind, prefers_library)
 FUSILE_FIELDS(ir::Output, value, strides)
 FUSILE_FIELDS(ir::Update, argument, value)
-FUSILE_FIELDS(ir::Graph, nodes, arguments, weights, definitions, requirements, pinned, outputs,
-              updates, size_outputs, symbol_count, deterministic)
+FUSILE_FIELDS(ir::Graph, nodes, arguments, weights, definitions, requirements, pinned, alternatives,
+              outputs, updates, size_outputs, symbol_count, deterministic)
 #undef FUSILE_FIELDS
 
 template <class T>

@@ -55,9 +55,35 @@ class Program {
     caller.weights = weights;
     const int64_t plans = runtime::total(runtime::Stat::Plans);
     nb::list outputs = caller.run();
-    if (wants_torch_ && plan_listener && runtime::total(runtime::Stat::Plans) != plans)
-      plan_listener();
+    tell_listener(plans);
     return outputs;
+  }
+
+  nb::object call_if_ready(nb::handle arguments, nb::handle device,
+                           const runtime::Weights* weights) const {
+    PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
+    caller.weights = weights;
+    return program_.is_ready(caller.arguments(), caller.place) ? nb::object(caller.run())
+                                                               : nb::none();
+  }
+
+  void tune(nb::handle arguments, nb::handle device, const runtime::Weights* weights,
+            const nb::callable& listener) const {
+    PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
+    caller.weights = weights;
+    Torch::adopt_thread_count();
+    const int64_t plans = runtime::total(runtime::Stat::Plans);
+    program_.tune(caller.arguments(), caller, [&](int done, int total) {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      listener(done, total);
+    });
+    tell_listener(plans);
+  }
+
+  nb::list inspect(nb::handle arguments, nb::handle device, const runtime::Weights* weights) const {
+    PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
+    caller.weights = weights;
+    return caller.inspect();
   }
 
   Report report(nb::handle arguments, nb::handle device, const runtime::Weights* weights,
@@ -91,13 +117,23 @@ class Program {
   }
 
  private:
+  void tell_listener(int64_t plans_before) const {
+    if (wants_torch_ && plan_listener && runtime::total(runtime::Stat::Plans) != plans_before)
+      plan_listener();
+  }
+
   nb::tuple callees_;
   compiler::Program program_;
   bool wants_torch_;
 };
 
 void bind_reports(nb::module_& module) {
+  nb::class_<compiler::Candidate>(module, "Candidate")
+      .def_ro("name", &compiler::Candidate::name)
+      .def_ro("seconds", &compiler::Candidate::seconds)
+      .def_ro("is_chosen", &compiler::Candidate::is_chosen);
   nb::class_<StepReport>(module, "Step")
+      .def_ro("candidates", &StepReport::candidates)
       .def_prop_ro("callee",
                    [](const StepReport& step) {
                      return step.callee < 0 ? std::nullopt : std::optional(step.callee);
@@ -169,6 +205,11 @@ void bind_program(nb::module_& module) {
            "weights"_a = nb::none())
       .def("report", &Program::report, "arguments"_a.none(), "device"_a = nb::none(),
            "weights"_a = nb::none(), nb::kw_only(), "measure"_a = false)
+      .def("call_if_ready", &Program::call_if_ready, "arguments"_a, "device"_a.none(),
+           "weights"_a.none())
+      .def("tune", &Program::tune, "arguments"_a, "device"_a.none(), "weights"_a.none(),
+           "listener"_a)
+      .def("inspect", &Program::inspect, "arguments"_a, "device"_a.none(), "weights"_a.none())
       .def("__getstate__", &Program::state)
       .def("__setstate__", &Program::restore)
       .def("is_ready", &Program::is_ready, "arguments"_a.none(), "device"_a = nb::none())

@@ -73,12 +73,14 @@ def explain(
 
     A summary comes first: time by kernel, fallbacks by op, and graph breaks. Then each step is
     listed, with repeated layers folded, and the guards. If `source` is set, the generated code
-    follows. `dynamic` and `options` are those of `torch.compile`, and other keywords go to the
-    function. The result can `draw` the graph.
+    follows. `dynamic` and `options` are those of `torch.compile`, and so is a `mode` of
+    "max-autotune" or "reduce-overhead", unless the function has a parameter of that name. Other
+    keywords go to the function. The result can `draw` the graph.
     """
-    from fusile._torch.explain import record
+    from fusile._torch.explain import record, take_mode
 
-    explanation = record(function, arguments, keywords, dynamic=dynamic, options=options)
+    settings = {"dynamic": dynamic, "options": options, "mode": take_mode(function, keywords)}
+    explanation = record(function, arguments, keywords, **settings)
     print(explanation if source else explanation.table())
     return explanation
 

@@ -322,6 +322,10 @@ class Builder:
         results: Sequence[tuple[DType, Sizes, Sizes]],
     ) -> list[Value]:
         """Each result is (dtype, shape, strides); empty strides are row-major."""
+    def offer(
+        self, results: Sequence[Value], own: Sequence[Value], kind: int, prefers_library: bool
+    ) -> None:
+        """Earlier values that may stand for a call's results. `Program.tune` chooses."""
 
     # What a call gives back.
     def output(self, value: Value, strides: Sizes = ()) -> None: ...
@@ -592,9 +596,19 @@ class NativeCallee:
 rank: NativeCallee
 """Sorts host keys; see `src/runtime/sort.h`."""
 
+class Candidate:
+    @property
+    def name(self) -> str: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def is_chosen(self) -> bool: ...
+
 class Step:
     """A kernel of a plan, or a library call if `callee` is not None."""
 
+    @property
+    def candidates(self) -> list[Candidate]: ...
     @property
     def callee(self) -> int | None: ...
     @property
@@ -681,6 +695,25 @@ class Program:
         measure: bool = False,
     ) -> Report:
         """The plan for these arguments. Only with `measure` is it run, once, updates included."""
+
+    def call_if_ready(
+        self, arguments: Sequence[Any], device: str | None, weights: Weights | None
+    ) -> list[Any] | None:
+        """None if the call has no plan yet."""
+
+    def tune(
+        self,
+        arguments: Sequence[Any],
+        device: str | None,
+        weights: Weights | None,
+        listener: Callable[[int, int], None],
+    ) -> None:
+        """Makes the call's plan by timing candidates; see `src/compiler/autotune.h`."""
+
+    def inspect(
+        self, arguments: Sequence[Any], device: str | None, weights: Weights | None
+    ) -> list[tuple[int, int, Any]]:
+        """Repeats a call. Gives the step, the origin and the array of each op's stored result."""
 
     def is_ready(self, arguments: Sequence[Any], device: str | None = None) -> bool:
         """Whether a call on these arguments would find its plan made and loaded."""

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/devices.h"
 #include "support/error.h"
+#include "support/interrupt.h"
 
 namespace fusile::compiler {
 namespace {
@@ -206,6 +208,21 @@ std::vector<std::string> symbol_names(const ir::Graph& graph) {
     }
   }
   return names;
+}
+
+std::span<void* const> frozen_addresses(const ir::Graph& graph, const runtime::Plan& plan,
+                                        const runtime::Weights* weights, runtime::Caller& caller) {
+  if (graph.weights.empty()) return {};
+  if (weights == nullptr) throw Error("the program has weights, but the call gives none.");
+  const std::vector<void*>* addresses = weights->find(plan);
+  if (addresses != nullptr) return *addresses;
+  const runtime::Device& device = device_at(caller.place);
+  check_weights(graph, *weights, caller.place, device);
+  caller.run_detached([&] {
+    const Interruptible preparing([&] { caller.check_interrupt(); });
+    addresses = &weights->prepare(plan, device, memory_at(caller.place), caller.stream);
+  });
+  return *addresses;
 }
 
 }  // namespace fusile::compiler

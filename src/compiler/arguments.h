@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/graph.h"
+#include "runtime/caller.h"
 #include "runtime/weights.h"
 
 namespace fusile::compiler {
@@ -26,5 +27,9 @@ std::vector<std::string> symbol_names(const ir::Graph& graph);
 /// Raises an Error unless they are as the graph declares them, and `device` can read them.
 void check_weights(const ir::Graph& graph, const runtime::Weights& weights, runtime::Place place,
                    const runtime::Device& device);
+
+/// As Weights::find, but it checks and prepares them first if it has to.
+std::span<void* const> frozen_addresses(const ir::Graph& graph, const runtime::Plan& plan,
+                                        const runtime::Weights* weights, runtime::Caller& caller);
 
 }  // namespace fusile::compiler

@@ -10,6 +10,7 @@
 #include "fusion/quantised.h"
 #include "fusion/siblings.h"
 #include "fusion/streaming.h"
+#include "ir/rewriter.h"
 #include "ir/specialise.h"
 #include "kernel/lower.h"
 #include "support/float_mode.h"
@@ -40,8 +41,12 @@ std::vector<sym::Cond> without_weaker(const std::vector<sym::Cond>& guards) {
 /// Writes the plan, over the call's own symbols.
 class Planner {
  public:
-  Planner(const fusion::Fused& fused, sym::Oracle& oracle)
-      : fused_(fused), graph_(fused.staged.graph), oracle_(oracle) {
+  Planner(const fusion::Fused& fused, const Choices& choices, sym::Oracle& oracle)
+      : fused_(fused),
+        graph_(fused.staged.graph),
+        choices_(choices),
+        oracle_(oracle),
+        users_(users_of(graph_)) {
     for (Value v = 0; v < graph_.size(); ++v) {
       if (graph_[v].kind == ir::Kind::Result) results_[graph_[v].operands[0]].push_back(v);
     }
@@ -58,7 +63,15 @@ class Planner {
       if (used.written) launch.written.push_back(launch.buffers.back());
     }
     lowered.kernel.deterministic = deterministic;
-    launch.executable = target.generate(std::move(lowered.kernel), oracle_);
+    for (const fusion::Task& task : group.tasks) {
+      const auto stored = buffers_.find(task.node);
+      if (stored != buffers_.end() && is_whole_result(task.node, graph_[task.node].origin))
+        launch.results.emplace_back(stored->second, graph_[task.node].origin);
+    }
+    const auto varied = choices_.variations.find(static_cast<int>(plan_.steps.size()));
+    const bool is_varied = varied != choices_.variations.end() && !is_frozen(graph_, group);
+    launch.executable =
+        target.generate(std::move(lowered.kernel), oracle_, is_varied ? varied->second : 0);
     launch.executable->sizes = expand(launch.executable->sizes);
     add_packings(launch);
     if (is_frozen(graph_, group)) {
@@ -88,6 +101,7 @@ class Planner {
     for (const ir::Output& output : graph_.outputs) plan_.outputs.push_back(buffer(output.value));
     plan_.size_outputs = expand(graph_.size_outputs);
     plan_.definitions = oracle_.long_definitions();
+    for (const sym::Cond& guard : choices_.size_class) oracle_.guard(guard);
     plan_.guards = without_weaker(oracle_.guards());
     plan_.pinned = std::move(pinned);
     return std::move(plan_);
@@ -95,6 +109,15 @@ class Planner {
 
  private:
   using Source = runtime::Buffer::Source;
+
+  /// Whether the op that a value came from computes nothing further from it.
+  bool is_whole_result(Value value, int origin) const {
+    return origin >= 0 && std::ranges::all_of(users_[value], [&](Value user) {
+             if (user == ir::kOutside) return true;
+             return ir::is_plain_view(graph_[user]) ? is_whole_result(user, origin)
+                                                    : graph_[user].origin != origin;
+           });
+  }
 
   void add_packings(runtime::Launch& launch) {
     for (const auto& [sources, bytes, executable] : launch.executable->packings) {
@@ -134,7 +157,9 @@ class Planner {
 
   const fusion::Fused& fused_;
   const ir::Graph& graph_;
+  const Choices& choices_;
   sym::Oracle& oracle_;
+  const ir::Users users_;
   runtime::Plan plan_;
   std::map<Value, int> buffers_;                 // by the node that owns the memory
   std::map<Value, std::vector<Value>> results_;  // by call
@@ -142,8 +167,10 @@ class Planner {
 
 }  // namespace
 
-runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
-                      std::vector<int64_t> hints, const std::set<int>& changing) {
+runtime::Plan compile(const ir::Graph& given, const runtime::Target& target,
+                      std::vector<int64_t> hints, const std::set<int>& changing,
+                      const Choices& choices) {
+  const ir::Graph graph = settle_alternatives(given, choices.switched);
   const FloatMode exact;
   const fusion::Limits limits = target.limits();
   sym::Oracle oracle(std::move(hints));
@@ -163,7 +190,7 @@ runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
   specialised = fusion::fold_weights(std::move(specialised), oracle);
   const fusion::Fused fused = fusion::fuse(specialised, limits, oracle);
 
-  Planner planner(fused, oracle);
+  Planner planner(fused, choices, oracle);
   for (const fusion::Group& group : fused.groups) {
     if (group.call >= 0) {
       planner.add_call(group.call);

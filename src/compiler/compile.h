@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "ir/graph.h"
+#include "compiler/choices.h"
 #include "runtime/plan.h"
 
 namespace fusile::compiler {
@@ -11,6 +11,7 @@ namespace fusile::compiler {
 /// that meets its guards. Its executables are not loaded yet. Symbols in `changing` have been seen
 /// to vary, and are not pinned. Raises an Error if the call breaks a requirement of the graph.
 runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
-                      std::vector<int64_t> hints, const std::set<int>& changing);
+                      std::vector<int64_t> hints, const std::set<int>& changing,
+                      const Choices& choices = {});
 
 }  // namespace fusile::compiler

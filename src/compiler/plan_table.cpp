@@ -40,12 +40,13 @@ std::set<int> PlanTable::changing_symbols(const std::vector<int64_t>& values) co
 
 std::unique_ptr<PlanTable::Entry> PlanTable::make(const ir::Graph& graph,
                                                   const runtime::Device& device,
-                                                  std::vector<int64_t> hints) const {
+                                                  std::vector<int64_t> hints,
+                                                  const Choices& choices) const {
   hints.resize(graph.symbol_count);
   const std::set<int> changing = changing_symbols(hints);
-  runtime::Plan plan = compile(graph, device.target(), hints, changing);
+  runtime::Plan plan = compile(graph, device.target(), hints, changing, choices);
   std::unique_ptr<Entry> entry(
-      new Entry{&device, hints, changing, {std::move(plan), graph.symbol_count}});
+      new Entry{&device, hints, changing, {std::move(plan), graph.symbol_count}, choices});
   ensure(entry->prepared.admits(hints), "a plan's guards hold for the call that it was made for");
   return entry;
 }

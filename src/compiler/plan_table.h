@@ -4,7 +4,7 @@
 #include <atomic>
 #include <set>
 
-#include "ir/graph.h"
+#include "compiler/choices.h"
 #include "runtime/device.h"
 #include "runtime/prepared_plan.h"
 
@@ -19,6 +19,7 @@ class PlanTable {
     std::vector<int64_t> hints;  // the symbols' values in the call that it was made for
     std::set<int> changing;      // those that had been seen to vary by then
     runtime::PreparedPlan prepared;
+    Choices choices;
     std::atomic<Entry*> next = nullptr;
   };
 
@@ -31,7 +32,7 @@ class PlanTable {
   const Entry* find(const runtime::Device& device, std::vector<int64_t>& values) const;
   /// Compiles a plan for a call that none admits. It is neither loaded nor added.
   std::unique_ptr<Entry> make(const ir::Graph& graph, const runtime::Device& device,
-                              std::vector<int64_t> hints) const;
+                              std::vector<int64_t> hints, const Choices& choices = {}) const;
   /// Adds a loaded plan, unless another thread has meanwhile added one for its call.
   void add(std::unique_ptr<Entry> entry);
 

@@ -3,10 +3,10 @@
 #include <map>
 
 #include "compiler/arguments.h"
+#include "compiler/autotune.h"
 #include "compiler/devices.h"
 #include "compiler/plan_table.h"
 #include "runtime/execute.h"
-#include "runtime/weights.h"
 #include "support/error.h"
 #include "support/interrupt.h"
 
@@ -34,6 +34,8 @@ class NativeCaller final : public runtime::Caller {
 
   void release(int buffer) override { buffers_.erase(buffer); }
 
+  const Tensor& output(int buffer) const override { return buffers_.at(buffer).tensor; }
+
   const runtime::Callee* native(int callee) const override { return program_.native(callee); }
 
   void call(const runtime::Call& step, std::span<const Tensor> /*operands*/,
@@ -60,21 +62,9 @@ class NativeCaller final : public runtime::Caller {
   std::map<int, Held> buffers_;
 };
 
-std::span<void* const> frozen_addresses(const ir::Graph& graph, const runtime::Plan& plan,
-                                        const runtime::Device& device, runtime::Caller& caller) {
-  if (graph.weights.empty()) return {};
-  if (caller.weights == nullptr) throw Error("the program has weights, but the call gives none.");
-  const std::vector<void*>* addresses = caller.weights->find(plan);
-  if (addresses != nullptr) return *addresses;
-  check_weights(graph, *caller.weights, caller.place, device);
-  caller.run_detached([&] {
-    const Interruptible preparing([&] { caller.check_interrupt(); });
-    addresses = &caller.weights->prepare(plan, device, memory_at(caller.place), caller.stream);
-  });
-  return *addresses;
-}
-
-Report report_on(const ir::Graph& graph, const runtime::Plan& plan, std::vector<int64_t> values) {
+Report report_on(const ir::Graph& graph, const PlanTable::Entry& entry,
+                 std::vector<int64_t> values) {
+  const runtime::Plan& plan = entry.prepared.plan();
   std::vector<std::string> names = symbol_names(graph);
   const auto name_of = [&](sym::Symbol symbol) { return names[symbol.id]; };
   const auto value_of = [&](sym::Symbol symbol) { return values[symbol.id]; };
@@ -101,6 +91,8 @@ Report report_on(const ir::Graph& graph, const runtime::Plan& plan, std::vector<
                             .origins = launch.origins,
                             .bytes = sym::evaluate(launch.bytes, value_of)});
   }
+  for (const auto& [step, candidates] : entry.choices.candidates)
+    report.steps.at(step).candidates = candidates;
   return report;
 }
 
@@ -144,10 +136,11 @@ Program::Finished Program::run(std::span<const Argument> arguments, runtime::Cal
 
   const runtime::PreparedPlan& prepared = entry->prepared;
   std::vector<double> seconds;
-  execute(prepared, values, arguments, frozen_addresses(graph_, prepared.plan(), device, caller),
-          device, caller, timed != nullptr ? &seconds : nullptr);
+  execute(prepared, values, arguments,
+          frozen_addresses(graph_, prepared.plan(), caller.weights, caller), device, caller,
+          timed != nullptr ? &seconds : nullptr);
   if (timed != nullptr) {
-    *timed = report_on(graph_, prepared.plan(), values);
+    *timed = report_on(graph_, *entry, values);
     for (size_t i = 0; i < seconds.size(); ++i) timed->steps[i].seconds = seconds[i];
   }
 
@@ -156,14 +149,50 @@ Program::Finished Program::run(std::span<const Argument> arguments, runtime::Cal
   return finished;
 }
 
+void Program::tune(std::span<const Argument> arguments, runtime::Caller& caller,
+                   const std::function<void(int, int)>& listener) const {
+  std::vector<int64_t> values = symbol_values(graph_, arguments, caller.place);
+  if (plans_->find(device_at(caller.place), values) == nullptr)
+    plans_->add(autotune(graph_, *plans_, arguments, values, caller, listener));
+}
+
+std::vector<Program::Result> Program::inspect(std::span<const Argument> arguments,
+                                              runtime::Caller& caller) const {
+  const runtime::Device& device = device_at(caller.place);
+  std::vector<int64_t> values = symbol_values(graph_, arguments, caller.place);
+  const PlanTable::Entry* entry = plans_->find(device, values);
+  if (entry == nullptr) throw Error("no call with such arguments has been made yet.");
+  runtime::Plan plan = entry->prepared.plan();
+  std::map<int, Result> results;  // by buffer, which a later step may write again
+  for (int step = 0; step < plan.steps.size(); ++step) {
+    const auto* launch = std::get_if<runtime::Launch>(&plan.steps[step]);
+    if (launch == nullptr) continue;
+    for (const int buffer : launch->written) results.erase(buffer);
+    for (const auto& [buffer, origin] : launch->results) {
+      if (plan.buffers[buffer].source == runtime::Buffer::Source::Fresh)
+        results[buffer] = {step, origin, buffer};
+    }
+  }
+  std::vector<Result> kept;
+  for (const auto& [buffer, result] : results) {
+    plan.outputs.push_back(buffer);
+    kept.push_back(result);
+  }
+  const runtime::PreparedPlan keeping(std::move(plan), graph_.symbol_count);
+  keeping.admits(values);
+  execute(keeping, values, arguments,
+          frozen_addresses(graph_, entry->prepared.plan(), caller.weights, caller), device, caller);
+  return kept;
+}
+
 Report Program::report(std::span<const Argument> arguments, std::optional<Place> place) const {
   const Place checked = check(arguments, place);
   const runtime::Device& device = device_at(checked);
   std::vector<int64_t> values = symbol_values(graph_, arguments, checked);
   if (const PlanTable::Entry* entry = plans_->find(device, values)) {
-    return report_on(graph_, entry->prepared.plan(), values);
+    return report_on(graph_, *entry, values);
   }
-  return report_on(graph_, plans_->make(graph_, device, values)->prepared.plan(), values);
+  return report_on(graph_, *plans_->make(graph_, device, values), values);
 }
 
 bool Program::is_ready(std::span<const Argument> arguments, std::optional<Place> place) const {
@@ -175,7 +204,7 @@ bool Program::is_ready(std::span<const Argument> arguments, std::optional<Place>
 std::optional<Report> Program::last_report() const {
   const PlanTable::Entry* entry = plans_->latest;
   if (entry == nullptr) return std::nullopt;
-  return report_on(graph_, entry->prepared.plan(), entry->hints);
+  return report_on(graph_, *entry, entry->hints);
 }
 
 const runtime::Callee* Program::native(int callee) const {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ir/graph.h"
+#include "compiler/choices.h"
 #include "runtime/caller.h"
 
 namespace fusile::compiler {
@@ -16,6 +16,7 @@ struct StepReport {
   std::vector<int> origins{};
   int64_t bytes = 0;
   std::optional<double> seconds{};
+  std::vector<Candidate> candidates{};  // that the autotuner timed
 };
 
 struct Report {
@@ -65,6 +66,17 @@ class Program {
   /// Runs on checked arguments at `caller.place`. With `timed`, reports each step and its time.
   Finished run(std::span<const runtime::Argument> arguments, runtime::Caller& caller,
                Report* timed = nullptr) const;
+
+  /// Makes the plan for a call by timing candidates, unless it has one. See compiler/autotune.h.
+  void tune(std::span<const runtime::Argument> arguments, runtime::Caller& caller,
+            const std::function<void(int done, int total)>& listener) const;
+
+  struct Result {
+    int step, origin, buffer;
+  };
+  /// Runs a call that has a plan, and leaves the caller each buffer that holds an op's result.
+  std::vector<Result> inspect(std::span<const runtime::Argument> arguments,
+                              runtime::Caller& caller) const;
 
   /// Null where the callee is not a C++ one.
   const runtime::Callee* native(int callee) const;

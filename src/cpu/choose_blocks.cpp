@@ -56,7 +56,10 @@ class Chooser {
 
   ByBlocks run() && {
     cut_sides();
-    blocks_.by_rows = blocks_.columns.item == columns_ ? 1 : is_less(weight_of_b(), rows_);
+    blocks_.by_rows =
+        blocks_.columns.item == columns_
+            ? 1
+            : is_less(weight_of_b() * tuning().column_preference, rows_ * tuning().row_preference);
     if (has_fixed_blocks_) {
       keep_packed(blocks_.tiles.contractions, rows_, blocks_.rows.block, columns_);
     } else {

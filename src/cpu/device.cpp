@@ -39,6 +39,9 @@ class CpuDevice final : public runtime::Device {
   void store(void* destination, std::span<const std::byte> value, void* /*stream*/) const override {
     std::memcpy(destination, value.data(), value.size());
   }
+  void copy(void* destination, const void* source, size_t bytes, void* /*stream*/) const override {
+    std::memcpy(destination, source, bytes);
+  }
   void synchronise(void* /*stream*/) const override {}
   bool is_asynchronous() const override { return false; }
 };

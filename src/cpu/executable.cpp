@@ -36,7 +36,7 @@ struct Outcome {
 
 /// The values that follow the kernel's own parameters in `sizes`.
 struct Geometry {
-  int64_t items, grain, operations, scratch_bytes;
+  int64_t items, grain, shares, scratch_bytes;  // Each share of the work is worth a thread.
 
   static Geometry of(std::span<const int64_t> sizes) {
     const auto last = sizes.last<4>();
@@ -54,7 +54,7 @@ class Pieces {
   Pieces(const Geometry& geometry, int workers, const Tuning& tuning)
       : workers_(workers), units_(geometry.items) {
     if (workers == 1) return;
-    const int64_t worthwhile = geometry.operations / (4 * tuning.operations_per_thread) / workers;
+    const int64_t worthwhile = geometry.shares / 4 / workers;
     if (geometry.grain == 0) {
       each = static_cast<int>(
           std::clamp<int64_t>(std::min(worthwhile, units_ / workers), 1, tuning.most_pieces_each));
@@ -105,7 +105,9 @@ class CpuExecutable final : public runtime::Executable {
     packings = std::move(code.packings);
     only_packed = std::move(code.only_packed);
     sizes = std::move(code.sizes);
-    sizes.insert(sizes.end(), {code.items, code.grain, code.operations, code.scratch_bytes});
+    sizes.insert(sizes.end(),
+                 {code.items, code.grain, code.operations / tuning_.operations_per_thread,
+                  code.scratch_bytes});
   }
 
   void load() override {
@@ -122,7 +124,7 @@ class CpuExecutable final : public runtime::Executable {
   }
 
   bool is_brief(std::span<const int64_t> values) const override {
-    return Geometry::of(values).operations < 2 * tuning_.operations_per_thread;
+    return Geometry::of(values).shares < 2;
   }
 
   size_t scratch_bytes(std::span<const int64_t> values) const override {
@@ -165,8 +167,7 @@ class CpuExecutable final : public runtime::Executable {
 
  private:
   int workers_for(const Geometry& geometry) const {
-    const int64_t useful =
-        std::min(geometry.items, geometry.operations / tuning_.operations_per_thread);
+    const int64_t useful = std::min(geometry.items, geometry.shares);
     return useful > 1 ? static_cast<int>(std::min<int64_t>(useful, thread_count())) : 1;
   }
 
@@ -212,7 +213,7 @@ class CpuExecutable final : public runtime::Executable {
     throw Error("ZeroDivisionError: {} divides an integer by zero. Check the divisor.", context);
   }
 
-  const Tuning& tuning_ = tuning();
+  const Tuning tuning_ = tuning();
   Toolchain toolchain_;
   bool uses_math_;
   bool uses_transposes_;

@@ -113,7 +113,7 @@ class PanelPacker {
                          flat_index(kernel_.outer)}}}};
     kernel_.buffers.push_back({.id = -1, .dtype = dtype, .written = true, .reach = elements});
     return {sources_, elements.constant_part() * ir::bytes(dtype),
-            target().generate(kernel_, oracle)};
+            target().generate(kernel_, oracle, 0)};
   }
 
  private:

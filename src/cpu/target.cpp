@@ -22,8 +22,11 @@ class CpuTarget final : public runtime::Target {
  public:
   fusion::Limits limits() const override { return tuning().limits; }
 
-  std::unique_ptr<runtime::Executable> generate(kernel::Kernel kernel,
-                                                sym::Oracle& oracle) const override {
+  std::vector<std::string> variations() const override { return names_of(cpu::variations()); }
+
+  std::unique_ptr<runtime::Executable> generate(kernel::Kernel kernel, sym::Oracle& oracle,
+                                                int variation) const override {
+    const Varied varied(tuning(), cpu::variations()[variation]);
     const Schedule schedule = choose_schedule(kernel, oracle);
     const char* const name = name_of(schedule, kernel);
     Function function(kernel, oracle);

@@ -28,7 +28,60 @@ constexpr Tuning miniature() {
 
 const Tuning& tuning() {
   static constexpr Tuning kUsual, kMiniature = miniature();
+  if (Varied<Tuning>::current != nullptr) return *Varied<Tuning>::current;
   return runtime::setting("FUSILE_TEST_MINIATURE").empty() ? kUsual : kMiniature;
+}
+
+std::span<const Variation<Tuning>> variations() {
+  static const std::vector<Variation<Tuning>> all{
+      {"default", [](Tuning&) {}},
+      {"fewer threads", [](Tuning& t) { t.operations_per_thread *= 16; }},
+      {"more threads",
+       [](Tuning& t) { t.operations_per_thread = (t.operations_per_thread + 7) / 8; }},
+      {"streaming stores", [](Tuning& t) { t.least_cache_bytes = t.most_cache_bytes = 1 << 20; }},
+      {"cached stores",
+       [](Tuning& t) { t.least_cache_bytes = t.most_cache_bytes = int64_t{1} << 40; }},
+      {"smaller blocks",
+       [](Tuning& t) {
+         t.widest_block = 256;
+         t.small_tile_side = 32;
+         t.large_tile_bytes = 32 << 10;
+         t.windows_side_by_side = 4;
+         t.block_rows = t.computed_rows = t.kept_rows = 96;
+         t.block_columns = 256;
+         t.streamed_side = 48;
+       }},
+      {"larger blocks",
+       [](Tuning& t) {
+         t.widest_block = 4096;
+         t.blocks_per_core = 1;
+         t.large_tile_bytes = 512 << 10;
+         t.block_rows = 1056;
+         t.computed_columns = 384;
+         t.streamed_side = 192;
+       }},
+      {"shallower slices",
+       [](Tuning& t) {
+         t.computed_depth = 256;
+         t.wide_depth = 64;
+         t.crossed_depth = 128;
+       }},
+      {"deeper slices",
+       [](Tuning& t) {
+         t.computed_depth = 1024;
+         t.wide_depth = 256;
+         t.crossed_depth = 512;
+       }},
+      {"threads share rows", [](Tuning& t) { t.row_preference = 16; }},
+      {"threads share columns", [](Tuning& t) { t.column_preference = 16; }},
+      {"always packed",
+       [](Tuning& t) {
+         t.decoded_rows = 0;
+         t.unpacked_rows = 0;
+         t.few_columns = 0;
+       }},
+  };
+  return all;
 }
 
 }  // namespace fusile::cpu

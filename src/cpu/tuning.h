@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fusion/limits.h"
+#include "support/variations.h"
 
 namespace fusile::cpu {
 
@@ -108,6 +109,8 @@ struct Tuning {
   /// A thread keeps a B of up to this size packed, if that has more rows to multiply than one block
   /// of `kept_rows`. Such a block's sums stay in the second-level cache.
   int64_t packed_copy_bytes = 5 << 20, kept_rows = 192;
+  /// Threads share out the longer side, whose lengths count these many times.
+  int64_t row_preference = 1, column_preference = 1;
   /// With no more rows than this, a frozen B is read as fast where it lies as from a packed copy.
   int64_t unpacked_rows = 1;
   /// A computed operand's tile is to stay in the second-level cache.
@@ -133,5 +136,7 @@ struct Tuning {
 
 /// With FUSILE_TEST_MINIATURE set, so low that small tensors take the paths of large ones.
 const Tuning& tuning();
+/// The first changes nothing.
+std::span<const Variation<Tuning>> variations();
 
 }  // namespace fusile::cpu

@@ -51,6 +51,12 @@ class Device : public runtime::Device, private runtime::Target {
     }
   }
 
+  void copy(void* destination, const void* source, size_t bytes, void* stream) const override {
+    const Gpu::Current current(gpu_);
+    gpu_.driver.copy(destination, source, bytes, stream);
+    gpu_.driver.synchronise(stream);
+  }
+
   void synchronise(void* stream) const override {
     const Gpu::Current current(gpu_);
     gpu_.driver.synchronise(stream);
@@ -61,10 +67,13 @@ class Device : public runtime::Device, private runtime::Target {
  private:
   fusion::Limits limits() const override { return tuning().limits; }
 
-  std::unique_ptr<runtime::Executable> generate(kernel::Kernel kernel,
-                                                sym::Oracle& oracle) const override {
+  std::unique_ptr<runtime::Executable> generate(kernel::Kernel kernel, sym::Oracle& oracle,
+                                                int variation) const override {
+    const Varied varied(tuning(), cuda::variations()[variation]);
     return make_executable(generate_code(std::move(kernel), oracle, gpu_), gpu_);
   }
+
+  std::vector<std::string> variations() const override { return names_of(cuda::variations()); }
 
   Gpu gpu_;
 };
@@ -75,6 +84,10 @@ class SimulatedDevice final : public Device {
 
   bool is_asynchronous() const override { return false; }
   bool is_simulated() const override { return true; }
+  void copy(void* destination, const void* source, size_t bytes, void* stream) const override {
+    synchronise(stream);
+    std::memcpy(destination, source, bytes);
+  }
   void expose(const void* start, size_t bytes) const override { declare_(start, bytes); }
   void withdraw(const void* start, size_t bytes) const override { undeclare_(start, bytes); }
 

@@ -56,6 +56,7 @@ struct Driver {
 
   Call<Address*, size_t, Stream> allocate{this, "cuMemAllocAsync"};
   Call<Address, Stream> release{this, "cuMemFreeAsync"};
+  Call<void*, const void*, size_t, Stream> copy{this, "cuMemcpyAsync"};
   Call<Address, uint8_t, size_t, Stream> set_bytes{this, "cuMemsetD8Async"};
   Call<Address, uint16_t, size_t, Stream> set_halves{this, "cuMemsetD16Async"};
   Call<Address, uint32_t, size_t, Stream> set_words{this, "cuMemsetD32Async"};

@@ -22,7 +22,39 @@ constexpr Tuning miniature() {
 
 const Tuning& tuning() {
   static constexpr Tuning kUsual, kMiniature = miniature();
+  if (Varied<Tuning>::current != nullptr) return *Varied<Tuning>::current;
   return runtime::setting("FUSILE_TEST_MINIATURE").empty() ? kUsual : kMiniature;
+}
+
+std::span<const Variation<Tuning>> variations() {
+  static const std::vector<Variation<Tuning>> all{
+      {"default", [](Tuning&) {}},
+      {"fewer bytes in flight",
+       [](Tuning& t) {
+         t.map_bytes_in_flight = 16;
+         t.row_bytes_in_flight = 32;
+         t.kept_row_bytes = 64;
+       }},
+      {"more bytes in flight",
+       [](Tuning& t) {
+         t.map_bytes_in_flight = 64;
+         t.row_bytes_in_flight = 128;
+         t.kept_row_bytes = 256;
+       }},
+      {"fewer registers",
+       [](Tuning& t) {
+         t.row_registers = 24;
+         t.sum_registers = 64;
+       }},
+      {"fewer stages",
+       [](Tuning& t) {
+         t.most_stages = 2;
+         t.most_hopper_stages = 3;
+       }},
+      {"narrower bands", [](Tuning& t) { t.band = 4; }},
+      {"largest tiles", [](Tuning& t) { t.shares_out_tiles = false; }},
+  };
+  return all;
 }
 
 }  // namespace fusile::cuda

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fusion/limits.h"
+#include "support/variations.h"
 
 namespace fusile::cuda {
 
@@ -84,5 +85,7 @@ struct Tuning {
 
 /// With FUSILE_TEST_MINIATURE set, so low that small tensors take the paths of large ones.
 const Tuning& tuning();
+/// The first changes nothing.
+std::span<const Variation<Tuning>> variations();
 
 }  // namespace fusile::cuda

@@ -185,6 +185,19 @@ std::vector<Value> Builder::call(int callee, std::vector<Value> operands, std::v
   return values;
 }
 
+void Builder::offer(const std::vector<Value>& results, std::vector<Value> own, int kind,
+                    bool prefers_library) {
+  bool fits = !results.empty() && results.size() == own.size();
+  for (int i = 0; fits && i < results.size(); ++i) {
+    const Node& result = (*this)[results[i]];
+    fits = result.kind == Kind::Result && results[i] == results[0] + i && result.slot == i &&
+           own[i] < results[0] - 1 && dtype(own[i]) == result.dtype &&
+           rank(own[i]) == result.rank();
+  }
+  if (!fits) throw error("each result of the call needs an earlier value of its type and shape.");
+  graph_.alternatives.push_back({results[0] - 1, std::move(own), kind, prefers_library});
+}
+
 void Builder::output(Value value, std::vector<Expr> strides) {
   graph_.outputs.push_back({value, checked_strides(shape(value), std::move(strides))});
 }

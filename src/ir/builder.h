@@ -111,6 +111,10 @@ class Builder {
   std::vector<Value> call(int callee, std::vector<Value> operands, std::vector<Expr> sizes,
                           const std::vector<TensorType>& results);
 
+  /// `own` may stand for the `results` of a call, which nothing has used yet. See ir::Alternative.
+  void offer(const std::vector<Value>& results, std::vector<Value> own, int kind,
+             bool prefers_library);
+
   // What a call gives back.
 
   /// Row-major if `strides` is empty.

@@ -114,6 +114,14 @@ struct Weight {
   std::vector<int64_t> shape, strides;
 };
 
+/// A Call, and the graph's own values for the Results that follow it. Only one way is compiled.
+struct Alternative {
+  Value call;
+  std::vector<Value> own;
+  int kind;  // Those of one kind do the same work, and take the same way.
+  bool prefers_library;
+};
+
 struct Graph {
   std::vector<Node> nodes;
   std::vector<Argument> arguments;
@@ -121,6 +129,7 @@ struct Graph {
   std::vector<sym::Definition> definitions;  // of the size symbols that no argument gives
   std::vector<Requirement> requirements;     // checked in order
   std::vector<Expr> pinned;                  // sizes that have a plan for each small value
+  std::vector<Alternative> alternatives;
   std::vector<Output> outputs;
   std::vector<Update> updates;     // at most one for each argument
   std::vector<Expr> size_outputs;  // integers returned beside the tensors

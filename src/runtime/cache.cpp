@@ -144,6 +144,12 @@ std::optional<std::string> read_any_makers(fs::path& path) {
   return std::nullopt;
 }
 
+void note_use(const fs::path& path) {
+  auto& state = per_process<State>();
+  const std::lock_guard lock(state.mutex);
+  state.used.insert(path);
+}
+
 std::string read_or_build(const std::string& name, bool takes_any,
                           const std::function<std::string()>& build) {
   const fs::path folder = cache_folder();
@@ -155,11 +161,11 @@ std::string read_or_build(const std::string& name, bool takes_any,
   count(is_hit ? Stat::CacheHits : Stat::Compiles);
   if (folder.empty()) return *std::move(binary);
   if (!is_hit) write_entry(path, *binary);
-  auto& state = per_process<State>();
-  const std::lock_guard lock(state.mutex);
-  state.used.insert(path);
+  note_use(path);
   return *std::move(binary);
 }
+
+fs::path record_path(std::string_view key) { return cache_folder() / digest(key).append(kSuffix); }
 
 }  // namespace
 
@@ -170,6 +176,16 @@ std::shared_ptr<const std::string> cached_binary(std::string_view key,
                            digest(maker.value_or("")).substr(kKeyDigits).append(kSuffix);
   return per_process<State>().binaries.get(name,
                                            [&] { return read_or_build(name, !maker, build); });
+}
+
+std::optional<std::string> read_record(std::string_view key) {
+  if (cache_folder().empty()) return std::nullopt;
+  note_use(record_path(key));
+  return read_entry(record_path(key));
+}
+
+void write_record(std::string_view key, const std::string& text) {
+  if (!cache_folder().empty()) write_entry(record_path(key), text);
 }
 
 std::vector<CacheEntry> take_used_entries() {

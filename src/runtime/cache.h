@@ -20,6 +20,10 @@ std::shared_ptr<const std::string> cached_binary(std::string_view key,
                                                  std::optional<std::string_view> maker,
                                                  const std::function<std::string()>& build);
 
+/// A short text that is kept among the binaries, such as what the autotuner has found.
+std::optional<std::string> read_record(std::string_view key);
+void write_record(std::string_view key, const std::string& text);
+
 /// An entry as the disk has it, so that it can be taken to another folder or machine.
 struct CacheEntry {
   std::string name, bytes;

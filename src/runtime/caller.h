@@ -16,8 +16,10 @@ class Caller {
   /// Makes a buffer of this type, shape, strides and place. Its address is a multiple of 16.
   /// The number after the last buffer is that of the arena.
   virtual void* allocate(int buffer, const Tensor& layout) = 0;
-  /// No later step needs the buffer. Never called for outputs.
+  /// No later step needs the buffer. A plan never releases its outputs.
   virtual void release(int buffer) = 0;
+  /// Once the plan has run.
+  virtual const Tensor& output(int buffer) const = 0;
 
   /// The C++ function behind a callee, or null if it must go through `call`.
   virtual const Callee* native(int callee) const = 0;

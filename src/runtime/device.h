@@ -23,6 +23,8 @@ class Device {
   virtual void release(void* memory, size_t bytes, void* stream) const = 0;
   /// Queues a store of one element (1, 2, 4 or 8 bytes), whose value is read before returning.
   virtual void store(void* destination, std::span<const std::byte> value, void* stream) const = 0;
+  /// To or from the host, after the work on `stream`. It waits for the copy.
+  virtual void copy(void* destination, const void* source, size_t bytes, void* stream) const = 0;
   /// Waits for the work on `stream`. Only for measuring time.
   virtual void synchronise(void* stream) const = 0;
 

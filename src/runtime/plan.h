@@ -42,8 +42,10 @@ struct Launch {
 
   // For reports.
   std::vector<int> origins;  // of the nodes that it computes
-  sym::Expr bytes;           // read and written, counting each element once
-  std::string boundary;      // why it is not part of an earlier kernel
+  /// The buffers that hold the elements of an op's result, in some order, each with that op.
+  std::vector<std::pair<int, int>> results;
+  sym::Expr bytes;       // read and written, counting each element once
+  std::string boundary;  // why it is not part of an earlier kernel
 };
 
 struct Call {

@@ -60,8 +60,10 @@ class Target {
   virtual ~Target() = default;
   virtual fusion::Limits limits() const = 0;
   /// Schedules the kernel and writes its source.
-  virtual std::unique_ptr<Executable> generate(kernel::Kernel kernel,
-                                               sym::Oracle& oracle) const = 0;
+  virtual std::unique_ptr<Executable> generate(kernel::Kernel kernel, sym::Oracle& oracle,
+                                               int variation) const = 0;
+  /// The names of other ways to schedule, after "default". Most change only some kinds of kernel.
+  virtual std::vector<std::string> variations() const = 0;
 };
 
 }  // namespace fusile::runtime

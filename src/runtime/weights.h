@@ -29,6 +29,9 @@ class Weights {
   /// the same is taken over.
   explicit Weights(std::vector<Weight> all, const Weights* previous = nullptr);
 
+  /// The same weights, with nothing prepared.
+  std::unique_ptr<Weights> unprepared() const { return std::make_unique<Weights>(all_); }
+
   size_t size() const { return all_.size(); }
   const Tensor& operator[](size_t number) const { return all_[number].tensor; }
 

@@ -33,7 +33,8 @@ def compile_module(
     kept = shortcuts.drop_size_inputs(module) if is_flat else list(range(len(inputs)))
     inputs = [inputs[position] for position in kept]
     weights = freezing.weights_among(module, inputs) if options.freezing else {}
-    is_cached = is_flat and not watcher and caching.pays(module) and not shortcuts.trains(module)
+    is_plain = is_flat and not watcher and not options.verifies
+    is_cached = is_plain and caching.pays(module) and not shortcuts.trains(module)
     wrapped, inner = _trace(module, inputs, weights, options, watcher, is_cached)
     if is_flat and inner and inner.paths is not None:
         compiled = shortcuts.following(inner.paths, inner.function)
@@ -106,6 +107,8 @@ def _compile_ahead(
     """Only AOTAutograd's function is stored, so nothing can watch a subclass from outside it."""
     if shortcuts.trains(module):
         raise Error("aot_compile stores only graphs for inference. Call it under torch.no_grad().")
+    if options.verifies:
+        raise Error('aot_compile cannot store the checks of "verify". Leave that option out.')
     weights = freezing.weights_among(module, inputs) if options.freezing else {}
     plain = {i: x for i, x in weights.items() if internals.wrapped_tensors(x) is None}
     return _trace(module, inputs, plain, options, None, is_cached=True)[0]

@@ -27,7 +27,8 @@ def take_over(module: fx.GraphModule, options: Options) -> None:
             if not is_flex and node.target is not F.scaled_dot_product_attention:
                 continue
             result = internals.tree_leaves(node.meta["example_value"])[0]
-            if why_not_ours(result.dtype, result.device, options) and not is_flex:
+            is_timed = options.may_time_libraries and not result.requires_grad
+            if why_not_ours(result.dtype, result.device, options) and not (is_flex or is_timed):
                 continue
             order = memory_order(result) or list(range(result.dim()))
             node.target = flex.written_out if is_flex else _attend
@@ -103,9 +104,33 @@ def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
 torch.library.register_autograd("fusile::attention", _backward, setup_context=_save)
 
 
+def by_library(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor]:
+    """The output of our op without dropout, from PyTorch's own attention."""
+    bias, _, _, is_causal, scale, _ = rest
+    shares_keys = query.shape[:-2] != key.shape[:-2]
+    mask = None if bias is None else bias.to(query.dtype)
+    settings = {"is_causal": is_causal, "scale": scale, "enable_gqa": shares_keys}
+    return (F.scaled_dot_product_attention(query, key, value, mask, **settings),)
+
+
+@functools.partial(torch.library.impl, "fusile::attention", "default")
+def _written_out(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    """To verify ours against. It leaves out the dropout, which is never compared."""
+    bias, _, _, is_causal, scale, order = rest
+    q, k = (x.to(widened(query.dtype)) for x in (query, key))
+    if q.dim() > 2:
+        k = k.repeat_interleave(q.shape[-3] // k.shape[-3], -3)
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu_(1), -math.inf)
+    (output,) = by_library(query, key, value, *rest)
+    laid_out = torch.empty_permuted(output.shape, order, dtype=output.dtype, device=output.device)
+    return laid_out.copy_(output), (scores if bias is None else scores + bias).logsumexp(-1)
+
+
 @functools.partial(torch.library.impl, "fusile::attention_backward", "default")
 def _in_pytorch(grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Any:
-    """For gradients that are batched, which only PyTorch can compute with."""
+    """For gradients that are batched, which only PyTorch can compute with, and to verify ours."""
     output, logsumexp, bias, seed, _, is_causal, scale = rest
     if seed is not None:
         raise Error("attention with dropout has no batched gradients. Compute them one at a time.")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusile._torch import nodes
+from fusile._torch import attention, nodes
 from fusile._torch.lowering import Unsupported
 from fusile._torch.tensor import Tensor
 
@@ -40,7 +40,9 @@ class Call:
         """Takes `tensors` and then `sizes`, and gives `results`."""
         slots = {node: _Slot(i) for i, node in enumerate(self.tensors + self.sizes)}
         args, kwargs = fx.map_arg((self._node.args, self._node.kwargs), slots.__getitem__)
-        return functools.partial(_call, self._node.target, args, dict(kwargs), self._used)
+        op = self._node.target
+        op = attention.by_library if op is torch.ops.fusile.attention.default else op
+        return functools.partial(_call, op, args, dict(kwargs), self._used)
 
     def unpack(self, values: list[Tensor]) -> Any:
         if self._used is None:

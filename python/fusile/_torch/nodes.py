@@ -225,6 +225,14 @@ def is_bookkeeping(node: fx.Node) -> bool:
     )
 
 
+def is_random(node: fx.Node) -> bool:
+    """Attention is random only with dropout."""
+    op = node.target
+    if not isinstance(op, OpOverload) or torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    return bool(named_arguments(node).get("dropout_p", 1) != 0)
+
+
 def is_async_assertion(node: fx.Node) -> bool:
     return _packet(node) is aten._assert_async
 

@@ -7,12 +7,14 @@ import torch
 
 from fusile._core import Error
 
-# Inductor's, which libraries pass to any backend. None of them changes anything yet.
+# Inductor's, which libraries pass to any backend.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "fallback": (True, False),
     "freezing": (True, False),
     "matmul": ("auto", "fusile", "torch"),
+    "max_autotune": (True, False),
+    "verify": (True, False),
 }
 
 
@@ -22,6 +24,8 @@ class Options:
     matmul: str = "auto"
     freezing: bool = False
     deterministic: bool = False  # Dynamo traces again when this changes
+    autotunes: bool = False
+    verifies: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, object] | None, mode: str | None = None) -> "Options":
@@ -38,7 +42,13 @@ class Options:
             str(given.get("matmul", "auto")),
             bool(given.get("freezing", False)),
             torch.are_deterministic_algorithms_enabled(),
+            autotunes=bool(given.get("max_autotune", "max-autotune" in (mode or ""))),
+            verifies=bool(given.get("verify", False)),
         )
+
+    @property
+    def may_time_libraries(self) -> bool:
+        return self.autotunes and self.fallback and self.matmul == "auto"
 
     def allow_fallback(self, op: str, reason: str) -> None:
         if not self.fallback:

@@ -22,7 +22,7 @@ _DRAW = "fusile_draw"  # in a random node's `meta`: a number that its copies sha
 def partition(
     options: Options, joint: fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
-    for number, node in enumerate(filter(_is_random, joint.graph.nodes)):
+    for number, node in enumerate(filter(nodes.is_random, joint.graph.nodes)):
         node.meta[_DRAW] = number
     wide_products.recompute(joint.graph, num_fwd_outputs, options)
     while True:
@@ -49,15 +49,8 @@ def partition(
     return forward, backward
 
 
-def _is_random(node: fx.Node) -> bool:
-    op = node.target
-    if not isinstance(op, OpOverload) or torch.Tag.nondeterministic_seeded not in op.tags:
-        return False
-    return bool(nodes.named_arguments(node).get("dropout_p", 1) != 0)  # attention without dropout
-
-
 def _draws(graph: fx.Graph) -> set[int]:
-    return {node.meta[_DRAW] for node in filter(_is_random, graph.nodes)}
+    return {node.meta[_DRAW] for node in filter(nodes.is_random, graph.nodes)}
 
 
 def _seeded(op: OpOverload, seed: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +61,7 @@ def _seeded(op: OpOverload, seed: torch.Tensor, /, *args: Any, **kwargs: Any) ->
 def _give_seeds(joint: fx.Graph) -> None:
     """Recomputed ops that will be fused take their seeds as inputs, since only inputs are saved
     under every budget. For the other ops PyTorch saves the state of the generator."""
-    for node in list(filter(_is_random, joint.nodes)):
+    for node in list(filter(nodes.is_random, joint.nodes)):
         is_fused = can_take_seed(node) and not nodes.why_outside_plan(node)
         if not is_fused or node.meta.get("recompute") not in _RECOMPUTED:
             continue

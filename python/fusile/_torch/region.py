@@ -3,18 +3,19 @@
 import functools
 import operator
 from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import fx
 
 from fusile._core import Builder, Program
-from fusile._torch import library, nodes
+from fusile._torch import autotuning, library, nodes
 from fusile._torch.freezing import Frozen, WeightTable
 from fusile._torch.host import Host
 from fusile._torch.internals import OpOverload, schema
 from fusile._torch.lowering import SEED, Site, Unsupported, draw_seed, find_lowering
+from fusile._torch.lowering.products import why_not_ours
 from fusile._torch.options import Options
 from fusile._torch.symbols import Shapes, Symbols, shapes_of
 from fusile._torch.tensor import CORE_DTYPES, Number, Tensor, lift
@@ -79,6 +80,7 @@ class Region:
         self.members: dict[fx.Node, None] = {}
         self.fallbacks: dict[fx.Node, str] = {}  # the reason for each library call
         self.updated_arguments: list[int] = []
+        self.outputs: list[fx.Node] = []
         self._host = host
         self._b = Builder()
         if graph.options.deterministic:
@@ -91,7 +93,7 @@ class Region:
         self._weights: list[int] = []  # their positions among the graph's inputs
         self._updates: dict[fx.Node, fx.Node] = {}  # from an input to its new value
         self._callees: list[Callable[..., Any]] = []
-        self._outputs: list[fx.Node] = []
+        self._kinds: dict[str, int] = {}  # of the ops that have both ways
 
     def feeds(self, node: fx.Node) -> bool:
         """Whether the node must wait for this region to run."""
@@ -106,7 +108,9 @@ class Region:
             self._update(node)
         else:
             try:
-                self._values[node] = self._lower(node, self._value)
+                is_timed = autotuning.has_library_candidate(node, self.graph.options)
+                lower = self._lower_both_ways if is_timed else self._lower
+                self._values[node] = lower(node, self._value)
             except Unsupported as refusal:
                 self._values[node] = self._call_library(node, str(refusal))
         self.members[node] = None
@@ -127,16 +131,16 @@ class Region:
             elif isinstance(self._values[node], Tensor) and self._escapes(node):
                 self._enter(node)
                 self._b.output(self._values[node].value, self._strides(nodes.example(node)))
-                self._outputs.append(node)
+                self.outputs.append(node)
         return Program(self._b, self._callees, torch=True)
 
-    def call(self, program: Callable[..., Any]) -> None:
+    def call(self, program: Callable[..., Any], *first: Any) -> None:
         """Adds the call of the finished program to the host's function."""
         rest: list[Any] = [None if self._inputs else str(self.device)]
         if self._weights:
             rest.append(self._host.call(WeightTable(self._weights), self._host.arguments))
-        outputs = self._host.call(program, self._symbols.arguments, *rest)
-        for position, node in enumerate(self._outputs):
+        outputs = self._host.call(program, *first, self._symbols.arguments, *rest)
+        for position, node in enumerate(self.outputs):
             self._host.define(node, self._host.element(outputs, position))
 
     def _escapes(self, node: fx.Node) -> bool:
@@ -253,7 +257,21 @@ class Region:
             return Tensor(self._b, self._symbols.real_input(argument)).to(dtype)
         return lift(self._b, self._symbols.integer_input(argument), dtype)
 
-    def _lower(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+    def _lower_both_ways(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+        """Leaves the choice between our kernel and the library's to the autotuner."""
+        own = self._lower(node, value_of, replace(self.graph.options, matmul="fusile"))
+        dtype = nodes.operands(node)[0].dtype
+        usual = why_not_ours(dtype, self.device, self.graph.options)
+        theirs = self._call_library(node, usual or "max-autotune found PyTorch's to be faster")
+        both = [(own, theirs)] if isinstance(own, Tensor) else zip(own, theirs, strict=True)
+        pairs = [(a.value, b.value) for a, b in both if b is not None]
+        kind = self._kinds.setdefault(autotuning.kind_of(node), len(self._kinds))
+        self._b.offer([b for _, b in pairs], [a for a, _ in pairs], kind, usual is not None)
+        return theirs
+
+    def _lower(
+        self, node: fx.Node, value_of: Callable[[fx.Node], Any], options: Options | None = None
+    ) -> Any:
         if node.target is operator.getitem:
             return value_of(nodes.first_operand(node))[node.args[1]]
         assert isinstance(node.target, OpOverload)
@@ -271,7 +289,7 @@ class Region:
             node,
             shapes,
             self.device,
-            self.graph.options,
+            options or self.graph.options,
             self.graph.inference,
             in_place=node in self.graph.in_place,
             seed=lambda: seed or self._new_seed(),

@@ -9,11 +9,13 @@ from torch import fx
 
 from fusile import _core
 from fusile._torch import complex_parts, nodes
+from fusile._torch.autotuning import Tuned
 from fusile._torch.freezing import Frozen
 from fusile._torch.host import Host
 from fusile._torch.lowering import Unsupported
 from fusile._torch.options import Options
 from fusile._torch.region import Graph, Region
+from fusile._torch.verify import verified
 
 aten = torch.ops.aten
 
@@ -21,7 +23,9 @@ aten = torch.ops.aten
 class Watcher(Protocol):
     """Wraps each piece of work, so that `explain` sees it run."""
 
-    def region(self, region: Region, program: _core.Program) -> Callable[..., Any]: ...
+    def region(
+        self, region: Region, program: _core.Program, call: Callable[..., Any]
+    ) -> Callable[..., Any]: ...
 
     def op(self, node: fx.Node, reason: str) -> Callable[..., Any]: ...
 
@@ -98,6 +102,16 @@ class _Splitter:
         region, self._region = self._region, None
         if region and region.members:
             program = region.finish()
-            region.call(self._watcher.region(region, program) if self._watcher else program)
+            options = self._graph.options
+            call: Callable[..., Any] = (
+                Tuned(program, region.device) if options.autotunes else program
+            )
+            if self._watcher:
+                call = self._watcher.region(region, program, call)
+            if options.verifies:
+                call, inputs = verified(region, program, call)
+                region.call(call, [self.host.value(node) for node in inputs])
+            else:
+                region.call(call)
         while self._assertions:
             self.host.run(self._assertions.pop(0))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fusile._torch.explain import text
-from fusile._torch.explain.steps import Step, total_seconds
+from fusile._torch.explain.steps import Candidate, Step, total_seconds
 
 _MOST_LINES = 3  # of the user's source, for one step
 
@@ -36,6 +36,12 @@ def _details(step: Step, indent: str) -> Iterator[str]:
     shown, hidden = step.lines[:_MOST_LINES], step.lines[_MOST_LINES:]
     yield from text.field("lines", shown + [f"and {len(hidden)} more"] * bool(hidden), indent)
     yield from text.field("reason", step.reason.splitlines(), indent)
+    yield from text.field("timed", list(map(_candidate, step.candidates)), indent)
+
+
+def _candidate(candidate: Candidate) -> str:
+    time = text.duration(candidate.seconds) if candidate.seconds >= 0 else "its results disagree"
+    return f"{candidate.name}: {time}" + ", chosen" * candidate.is_chosen
 
 
 def _runs(steps: Sequence[Step]) -> Iterator[tuple[int, int, int]]:

@@ -1,5 +1,6 @@
 """Runs a function through the backend, and notes each step as it runs."""
 
+import dataclasses
 import re
 import threading
 import time
@@ -14,7 +15,7 @@ from fusile import _core
 from fusile._torch import aot, internals, nodes
 from fusile._torch.explain.names import Names
 from fusile._torch.explain.report import Explanation
-from fusile._torch.explain.steps import GraphBreak, Step
+from fusile._torch.explain.steps import Candidate, GraphBreak, Step
 from fusile._torch.internals import OpOverload
 from fusile._torch.options import Options
 from fusile._torch.region import Region
@@ -44,10 +45,23 @@ def record(
     return explanation
 
 
+def take_mode(function: Callable[..., Any], keywords: dict[str, Any]) -> str | None:
+    """Removes a `mode` that is meant for `torch.compile`."""
+    mode = keywords.get("mode")
+    if not isinstance(mode, str) or not mode.startswith(("max-autotune", "reduce-overhead")):
+        return None
+    code = getattr(getattr(function, "forward", function), "__code__", None)
+    is_its_own = code and "mode" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return None if is_its_own else str(keywords.pop("mode"))
+
+
 def _backend(
-    module: fx.GraphModule, inputs: Sequence[Any], options: Mapping[str, object] | None = None
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    options: Mapping[str, object] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    compiled = aot.compile_module(module, inputs, Options.parse(options), _Watcher(module))
+    compiled = aot.compile_module(module, inputs, Options.parse(options, mode), _Watcher(module))
     ending = internals.graph_break_after(module)
 
     def run(*given: Any) -> Any:
@@ -62,16 +76,20 @@ class _Watcher:
         self._module = module
         self._known_names: dict[fx.Graph, Names] = {}
 
-    def region(self, region: Region, program: _core.Program) -> Callable[..., Any]:
+    def region(
+        self, region: Region, program: _core.Program, call: Callable[..., Any]
+    ) -> Callable[..., Any]:
         by_number = list(region.graph.numbers)
         names, tensors = self._names(by_number[0].graph), region.tensor_arguments
 
         def describe(step: _core.Step) -> Step:
             made = [by_number[origin] for origin in step.origins]
+            timed = [Candidate(c.name, c.seconds, c.is_chosen) for c in step.candidates]
             if step.callee is not None:
-                return _fallback(made[0], region.fallbacks[made[0]], names.inputs, step.seconds)
+                found = _fallback(made[0], region.fallbacks[made[0]], names.inputs, step.seconds)
+                return dataclasses.replace(found, candidates=timed)
             made = [n for n in made if isinstance(n.target, OpOverload)]
-            figures = step.seconds, step.bytes, step.source
+            figures = step.seconds, step.bytes, step.source, timed
             return Step(step.name, step.schedule, step.boundary, made, names.inputs, *figures)
 
         def run(arguments: list[Any], device: str | None, *weights: _core.Weights) -> list[Any]:
@@ -80,7 +98,7 @@ class _Watcher:
             spares = list(arguments)
             for number in region.updated_arguments:
                 spares[number] = _copy(arguments[number])
-            outputs = program(arguments, device, *weights)
+            outputs = call(arguments, device, *weights)
             with torch.random.fork_rng([region.device] if region.device.type == "cuda" else []):
                 report = program.report(spares, device, *weights, measure=True)
             guards = {guard: names.in_guard(guard, tensors) for guard in report.guards}

@@ -10,6 +10,15 @@ from fusile._torch import nodes
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A way to run a step, which max-autotune has timed."""
+
+    name: str
+    seconds: float  # negative if its results disagreed with the default's
+    is_chosen: bool
+
+
+@dataclass(frozen=True)
 class Step:
     name: str
     schedule: str  # "PyTorch" for a fallback
@@ -19,6 +28,7 @@ class Step:
     seconds: float | None = None
     bytes: int | None = None
     source: str | None = field(default=None, repr=False)
+    candidates: list[Candidate] = field(default_factory=list, repr=False)
 
     @property
     def ops(self) -> list[str]:
