@@ -52,7 +52,8 @@ std::optional<TensorFields> TensorFields::find(nb::handle torch) {
 uint64_t TensorFields::location(nb::handle tensor) const {
   const uintptr_t* const impl = words_at(words_of(tensor)[impl_]);
   const uintptr_t storage = impl[storage_];
-  return storage == 0 ? 0 : mix(mix(0, words_at(storage)[data_]), impl[offset_]);
+  const uint64_t counter = mix(0, impl[storage_ + kCounterAfterStorage]);
+  return storage == 0 ? 0 : mix(mix(counter, words_at(storage)[data_]), impl[offset_]);
 }
 
 int64_t TensorFields::version(nb::handle tensor) const {

@@ -13,7 +13,7 @@ class TensorFields {
   /// Nothing for a release of PyTorch whose objects are laid out in an unknown way.
   static std::optional<TensorFields> find(nb::handle torch);
 
-  /// Changes with the address of the first element.
+  /// Changes with the address of the first element, and with that of the version counter.
   uint64_t location(nb::handle tensor) const;
   /// An inference tensor has none, and gives -1.
   int64_t version(nb::handle tensor) const;

@@ -3,6 +3,7 @@
 #include "allocators.h"
 #include "runtime/block.h"
 #include "support/error.h"
+#include "support/hash.h"
 
 namespace fusile::python {
 
@@ -182,7 +183,9 @@ const void* Torch::address_of(nb::handle tensor) const {
 uint64_t Torch::location_of(nb::handle tensor) const {
   if (!owns(tensor))
     throw Error("a weight must be a tensor, but is a {}.", nb::inst_name(tensor).c_str());
-  return fields_ ? fields_->location(tensor) : reinterpret_cast<uintptr_t>(address_of(tensor));
+  if (fields_) return fields_->location(tensor);
+  return mix(mix(0, reinterpret_cast<uintptr_t>(tensor.ptr())),
+             reinterpret_cast<uintptr_t>(address_of(tensor)));
 }
 
 int64_t Torch::version_of(nb::handle tensor) const {

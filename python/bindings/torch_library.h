@@ -27,7 +27,8 @@ class Torch final : public Library {
   nb::object from_dlpack(nb::handle object) const;
   bool requires_grad(nb::handle tensor) const;
   const void* address_of(nb::handle tensor) const;
-  /// These two are quick. A location changes with the address. An inference tensor has no version.
+  /// These two are quick. Versions can be compared only at one location, which changes with the
+  /// address and with the counter that they come from. An inference tensor has no version.
   uint64_t location_of(nb::handle tensor) const;
   int64_t version_of(nb::handle tensor) const;
   /// Tells autograd that these were written to.

@@ -33,10 +33,19 @@ void make_weights(runtime::Weights* self, const nb::list& arrays,
 }
 
 /// Keeps a value for each set of tensors that comes at some positions of a list, for as long as
-/// they keep their addresses, their versions, and the first bytes that were given as samples.
+/// they keep their locations, their versions, and the first bytes that were given as samples.
 class Watch {
  public:
   explicit Watch(std::vector<size_t> positions) : positions_(std::move(positions)) {}
+
+  std::vector<uint64_t> locations_in(const nb::list& arguments) const {
+    const Torch& torch = Torch::get();
+    std::vector<uint64_t> locations;
+    locations.reserve(positions_.size());
+    for (const size_t position : positions_)
+      locations.push_back(torch.location_of(item(arguments, position)));
+    return locations;
+  }
 
   nb::object find(const nb::list& arguments) const {
     const Torch& torch = Torch::get();
@@ -89,15 +98,6 @@ class Watch {
     return PyList_GET_ITEM(list.ptr(), position);
   }
 
-  std::vector<uint64_t> locations_in(const nb::list& arguments) const {
-    const Torch& torch = Torch::get();
-    std::vector<uint64_t> locations;
-    locations.reserve(positions_.size());
-    for (const size_t position : positions_)
-      locations.push_back(torch.location_of(item(arguments, position)));
-    return locations;
-  }
-
   static uint64_t key_of(const std::vector<uint64_t>& locations) {
     return std::accumulate(locations.begin(), locations.end(), uint64_t{0}, mix);
   }
@@ -113,6 +113,7 @@ void bind_weights(nb::module_& module) {
       .def("__init__", make_weights, "arrays"_a, "stamps"_a, "previous"_a = nb::none());
   nb::class_<Watch>(module, "Watch")
       .def(nb::init<std::vector<size_t>>(), "positions"_a)
+      .def("locations_in", &Watch::locations_in, "arguments"_a)
       .def("find", &Watch::find, "arguments"_a)
       .def("add", &Watch::add, "arguments"_a, "versions"_a, "samples"_a, "value"_a)
       .def("forget", &Watch::forget, "key"_a);

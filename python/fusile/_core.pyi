@@ -626,15 +626,18 @@ class Weights:
     """
 
     copies: object  # may hold what owns that memory
+    counters: object  # may hold what the stamps are made from
     def __init__(
         self, arrays: list[Any], stamps: Sequence[str], previous: Weights | None = None
     ) -> None: ...
 
 class Watch:
-    """Weights for each set of tensors at these positions of a list, until their addresses,
+    """Weights for each set of tensors at these positions of a list, until their locations,
     their versions or the samples of their first bytes change."""
 
     def __init__(self, positions: Sequence[int]) -> None: ...
+    def locations_in(self, arguments: list[Any]) -> list[int]:
+        """Each changes with its tensor's address, and with that of its version counter."""
     def find(self, arguments: list[Any]) -> Weights | None: ...
     def add(
         self,

@@ -194,6 +194,21 @@ def test_a_new_weight_at_an_old_address_is_noticed():
         del weight
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_new_parameter_on_old_memory_is_noticed(mode):
+    memory, x = torch.randn(40, 40), torch.randn(20, 40)
+    graphs = [
+        frozen(F.linear),
+        torch.compile(lambda x, w: x @ w.T, backend="fusile", options=FREEZING),
+    ]
+    for turn in (0, 0, 1, 0, 1):
+        weight = nn.Parameter(memory.data)  # Its version starts again from zero.
+        with mode():
+            assert_same(graphs[turn](x, weight), F.linear(x, weight))
+        weight.mul_(-1.25)
+        del weight
+
+
 def test_graphs_share_what_they_make_and_it_dies_with_the_model():
     torch.compiler.reset()
     before, model = frozen_bytes(), nn.Linear(256, 256)

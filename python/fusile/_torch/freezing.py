@@ -81,11 +81,11 @@ class WeightTable:
         )
         readable = [_readable(tensor) for tensor in tensors]
         samples = [_sample(tensor) for tensor in tensors]
-        names = [
-            str(each) for each in zip((s.number for s in states), versions, samples, strict=True)
-        ]
+        numbers, locations = [state.number for state in states], self._watch.locations_in(inputs)
+        names = [str(each) for each in zip(numbers, locations, versions, samples, strict=True)]
         weights = Weights(readable, names, self._forget(identity))
         weights.copies = [x for x, own in zip(readable, tensors, strict=True) if x is not own]
+        weights.counters = [_counter_of(x) for x in tensors if not x.is_inference()]
         key = self._watch.add(inputs, versions, samples, weights)
         self._entries[identity] = key, weights, states
         table = weakref.ref(self)
@@ -106,6 +106,14 @@ class WeightTable:
         for state in states:
             state.listeners.pop((id(self), id(weights)), None)
         return weights
+
+
+def _counter_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Keeps its version counter alive, so that no other gets the address, but not its memory."""
+    with torch.inference_mode(False):
+        holder = tensor.detach()
+        holder.data = holder.new_empty(0)
+    return holder
 
 
 def _sample(tensor: torch.Tensor) -> bytes:
