@@ -1,10 +1,12 @@
 """torchao's quantised models, frozen."""
 
+import math
+
 import pytest
 import torch
 from test_freezing import FREEZING, frozen, frozen_bytes, without_gradients  # noqa: F401
 from torch import nn
-from torch_checks import counting
+from torch_checks import assert_same, counting
 from torchao import quantization
 
 import fusile
@@ -122,6 +124,15 @@ def test_quantised_activations_are_multiplied_as_bytes(bits, codes, any_tuning):
         assert (ours(*inputs) - want).norm() <= 1e-5 * want.norm()
     explained = fusile.explain(model, *inputs, options=FREEZING)
     assert "row_zeros" in explained.steps[-1].source
+
+
+@pytest.mark.parametrize(("bits", "dtype"), [(4, torch.float32), (8, torch.bfloat16)], ids=str)
+@pytest.mark.parametrize("huge", [math.inf, 1e37])
+def test_huge_activations_give_no_nan_of_their_own(bits, dtype, huge):
+    model, x = Dequantising(128, 75, bits, 32, dtype), torch.randn(3, 128).to(dtype)
+    x[0, 5], x[1, 127] = huge, -huge
+    want = (x.double() @ model.weight().double().T).to(dtype)
+    assert_same(frozen(model)(x), want)
 
 
 def test_a_difference_that_wraps_is_no_zero_point():

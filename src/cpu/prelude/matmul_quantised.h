@@ -309,13 +309,29 @@ FS_OUTLINE void expand_panel(Panel b, i64 depth, typename D::Word* to) {
   }
 }
 
+// Whether A has an element that is infinite, or so large that its product with a code may be. The
+// two sums of a chunk would then have no difference.
+template <class T>
+static bool has_huge_element(const Product& product) {
+  constexpr int N = kWidth<f32>;
+  V<i32, N> found{};
+  for (i64 m = 0; m < product.rows; ++m) {
+    const T* const row = static_cast<const T*>(product.a.data) + m * product.a.stride;
+    for (i64 k = 0; k < product.depth; k += N) {
+      const auto x = cast<f32, T>(load<N>(row + k));
+      found |= x * x > 1e38f;
+    }
+  }
+  return reduce_add(found) != 0;
+}
+
 // For an A of floats T, with the instruction D.
 template <class Panel, class D, class T>
 static void multiply_quantised_by_floats(const QuantisedProduct& product, char* scratch) {
   using W = typename D::Word;
   constexpr i64 P = Panel::P, kFewestExpandedRows = 13, kDepth = 768;
   static_assert(kBlockBytes <= kExpandedBytes && kDepth * P * sizeof(W) <= kBlockBytes);
-  if (product.all_rows < kFewestExpandedRows)
+  if (product.all_rows < kFewestExpandedRows && !has_huge_element<T>(product))
     return DecodingProduct<Panel, FloatDots<Panel, T>>(product, scratch).run();
 
   const i64 depth = even_part(product.depth, kDepth, kChunk), pitch = depth / D::kTerms * P;
