@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import math
+import os
 import platform
 import re
 import shutil
@@ -342,3 +343,22 @@ def test_math_does_not_depend_on_the_compiler(paths, tmp_path):
     pairs = itertools.product(COMPILERS, paths)
     first, *others = (measure_accuracy(Build(*pair, False, tmp_path)) for pair in pairs)
     assert all(other == first for other in others)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs compilers for x86")
+@pytest.mark.parametrize("compiler", [*COMPILERS, "clang++-22"])
+def test_quantised_products_compile_for_avx512(compiler):
+    """They widen bfloat16 while most registers are taken."""
+    require(compiler)
+    source = """
+        #include "matmul_quantised.h"
+        namespace fs::matmul {
+        void routine(const QuantisedProduct& product, char* scratch) {
+          using B = QuantisedPanel<8, bf16, u8>;
+          multiply_quantised_by_floats<B, DotBf16, bf16>(product, scratch);
+          DecodingProduct<B, ByteDots<B, false>>(product, scratch).run();
+        }
+        }"""
+    prelude = DRIVERS.parents[1] / "src" / "cpu" / "prelude"
+    flags = [*FLAGS.split(), "-march=skylake-avx512", f"-I{prelude}", "-xc++", "-c"]
+    subprocess.run([compiler, *flags, "-", "-o", os.devnull], input=source, text=True, check=True)

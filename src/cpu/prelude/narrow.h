@@ -25,10 +25,11 @@ FS_INLINE Like<u32, X> to_upper_halves(X x) {
   if constexpr (N >= 8) {
     V<u32, N> result;
     // `width` names the whole register around x, of which only x's own lanes are picked.
+    // It must be one of the first 16, since clang 22 misnames the wider forms of the others.
 #define FS_SPREAD(width)                      \
   asm("vpermw %" width "1, %2, %0%{%3%}%{z%}" \
       : "=v"(result)                          \
-      : "v"(x), "v"(iota<u32, N>() << 16), "Yk"(0xaaaaaaaa))
+      : "x"(x), "v"(iota<u32, N>() << 16), "Yk"(0xaaaaaaaa))
     if constexpr (N == 8) FS_SPREAD("t");
     if constexpr (N == 16) FS_SPREAD("g");
     return result;

@@ -259,7 +259,8 @@ FS_INLINE X shuffle(X a, X b, F source) {
 // For each 32-bit lane of `index`, the entry that its low five bits number in low followed by high.
 template <class U, class Table>
 FS_INLINE Like<Element<Table>, U> look_up(U index, Table low, Table high) {
-  asm("vpermi2ps %2, %1, %g0" : "+v"(index) : "v"(low), FS_SOURCE(high));
+  // In one of the first 16 registers, since clang 22 misnames the wider forms of the others.
+  asm("vpermi2ps %2, %1, %g0" : "+x"(index) : "v"(low), FS_SOURCE(high));
   return Like<Element<Table>, U>(index);
 }
 #endif
