@@ -49,6 +49,11 @@ def test_a_histogram_has_both_ends_and_no_nan(target, bins):
     assert_same(compiled(torch.histc)(x.to(target.device), *bins).cpu(), x.histc(*bins))
 
 
+def test_a_histogram_whose_bounds_round_to_one_is_left_to_pytorch():
+    x, bins = torch.tensor([1e8, 1e8, 3.0]), (4, 1e8, 1e8 + 1)
+    assert_same(compiled(torch.histc, fallback=True)(x, *bins), x.histc(*bins))
+
+
 def test_long_rows_are_left_to_pytorch():
     def function(x):
         return x.sort().values, x.double().topk(2).values, x[0, 0].sort().values

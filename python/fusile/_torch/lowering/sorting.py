@@ -35,6 +35,15 @@ def topk(
     return _first(site, x, dim, largest)
 
 
+def _suits_bounds(dtype: torch.dtype, bins: int, low: float, high: float) -> bool:
+    """Whether they stay apart in this type, and no bin's number overflows on the way."""
+    size = abs(low) + abs(high)
+    if not dtype.is_floating_point:
+        return low % 1 == high % 1 == 0 and size * bins <= torch.iinfo(dtype).max
+    limits = torch.finfo(dtype)
+    return high - low > size * limits.eps + limits.tiny and size * bins <= limits.max
+
+
 @lowers(aten.histc.default)
 def histc(site: Site, x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     are_numbers = isinstance(bins, int) and all(isinstance(e, int | float) for e in (min, max))
@@ -42,6 +51,8 @@ def histc(site: Site, x: Tensor, bins: int = 100, min: float = 0, max: float = 0
         raise Unsupported("Fusile counts only wide elements, between fixed bounds")
     if not 0 < bins <= _SHORT // 4:
         raise Unsupported("Fusile counts only into a few bins")
+    if not _suits_bounds(x.dtype, bins, min, max):
+        raise Unsupported("Fusile counts only between bounds that the elements' type holds well")
     x = x.reshape([-1, 1])
     low, high = x.like(min), x.like(max)
     is_counted = (x >= low) & (x <= high)
