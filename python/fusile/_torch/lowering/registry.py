@@ -81,7 +81,8 @@ def lowers_view(*ops: Any) -> Callable[[_L], _L]:
 
 
 def find_lowering(op: OpOverload) -> Lowering | None:
-    return LOWERINGS.get(op) or LOWERINGS.get(op.overloadpacket) or LOWERINGS.get(op.name())
+    name = op.name()  # type: ignore[no-untyped-call]
+    return LOWERINGS.get(op) or LOWERINGS.get(op.overloadpacket) or LOWERINGS.get(name)
 
 
 def is_lowered_view(op: OpOverload) -> bool:
