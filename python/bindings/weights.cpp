@@ -54,6 +54,7 @@ class Watch {
     if (found == entries_.end()) return nb::none();
     const std::shared_ptr<const Entry> entry = found->second;
     if (entry->locations != locations) return nb::none();
+    for (const auto& sample : entry->samples) __builtin_prefetch(sample.first);
     for (size_t i = 0; i < positions_.size(); ++i) {
       const int64_t version = entry->versions[i];
       if (version >= 0 && version != torch.version_of(item(arguments, positions_[i])))

@@ -65,8 +65,9 @@ class Planner {
     lowered.kernel.deterministic = deterministic;
     for (const fusion::Task& task : group.tasks) {
       const auto stored = buffers_.find(task.node);
-      if (stored != buffers_.end() && is_whole_result(task.node, graph_[task.node].origin))
-        launch.results.emplace_back(stored->second, graph_[task.node].origin);
+      const int origin = origin_of_elements(task.node);
+      if (stored != buffers_.end() && is_whole_result(task.node, origin))
+        launch.results.emplace_back(stored->second, origin);
     }
     const auto varied = choices_.variations.find(static_cast<int>(plan_.steps.size()));
     const bool is_varied = varied != choices_.variations.end() && !is_frozen(graph_, group);
@@ -110,12 +111,23 @@ class Planner {
  private:
   using Source = runtime::Buffer::Source;
 
-  /// Whether the op that a value came from computes nothing further from it.
+  bool only_passes_on(Value value) const {
+    const ir::Node& node = graph_[value];
+    return ir::is_plain_view(node) || node.op == ir::Op::Cast ||
+           (node.kind == ir::Kind::Copy && !node.operands.empty());
+  }
+
+  int origin_of_elements(Value value) const {
+    while (only_passes_on(value)) value = graph_[value].operands[0];
+    return graph_[value].origin;
+  }
+
+  /// Whether that op computes nothing further from the value.
   bool is_whole_result(Value value, int origin) const {
     return origin >= 0 && std::ranges::all_of(users_[value], [&](Value user) {
              if (user == ir::kOutside) return true;
-             return ir::is_plain_view(graph_[user]) ? is_whole_result(user, origin)
-                                                    : graph_[user].origin != origin;
+             return only_passes_on(user) ? is_whole_result(user, origin)
+                                         : graph_[user].origin != origin;
            });
   }
 

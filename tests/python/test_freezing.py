@@ -184,6 +184,16 @@ def test_like_layers_share_a_graph_and_keep_their_own_weights():
         assert spent["launches"] == launches
 
 
+def test_an_average_that_is_swapped_in_again_is_noticed():
+    layer, x = nn.Linear(40, 40), torch.randn(20, 40)
+    ours, own, average = frozen(layer), layer.weight.data, torch.randn(40, 40)
+    for _ in range(2):
+        average.lerp_(own, 0.5)
+        for memory in (average, own):
+            layer.weight.data = memory
+            assert_same(ours(x), layer(x))
+
+
 def test_a_new_weight_at_an_old_address_is_noticed():
     memory, x = torch.randn(40, 40).numpy(), torch.randn(20, 40)
     ours = frozen(F.linear)

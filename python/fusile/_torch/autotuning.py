@@ -39,7 +39,7 @@ def has_library_candidate(node: fx.Node, options: Options) -> bool:
 def kind_of(node: fx.Node) -> str:
     """Equal for ops that do the same work."""
 
-    def describe(operand: fx.Node) -> object:
+    def describe(operand: fx.Node) -> Any:
         x = nodes.example(operand)
         return (x.dtype, x.shape, x.stride()) if isinstance(x, torch.Tensor) else x
 

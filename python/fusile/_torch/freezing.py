@@ -11,6 +11,7 @@ from torch import fx
 
 from fusile._core import Watch, Weights
 from fusile._torch import internals, nodes, stamps
+from fusile._torch.tensor import memory_order
 
 _GPU_ALIGNMENT = 16
 _SAMPLE_BYTES = 64
@@ -117,11 +118,14 @@ def _counter_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _sample(tensor: torch.Tensor) -> bytes:
-    """A batch norm in training changes its running statistics, but not their versions."""
-    is_vector = tensor.is_cpu and tensor.dim() == 1 and tensor.is_contiguous()
-    if not is_vector or isinstance(tensor, torch.nn.Parameter) or tensor.nbytes == 0:
+    """Much leaves a tensor's version alone: a batch norm that updates its running statistics, or
+    other memory that is swapped in through `.data` and has changed since it was last there."""
+    if not tensor.is_cpu or tensor.numel() == 0:
         return b""
-    return ctypes.string_at(tensor.data_ptr(), min(tensor.nbytes, _SAMPLE_BYTES))
+    is_dense = tensor.dim() == 0 or memory_order(tensor) is not None
+    return ctypes.string_at(
+        tensor.data_ptr(), min(tensor.nbytes if is_dense else tensor.itemsize, _SAMPLE_BYTES)
+    )
 
 
 def _readable(tensor: torch.Tensor) -> torch.Tensor:

@@ -138,7 +138,7 @@ struct QuantisedProduct : Product {
   void* expanded;
 };
 
-// Whoever loads the kernel sets those that it uses. There are fewer pairs of types than this.
+// Whoever loads the kernel sets those that it uses. No kernel has more contractions than this.
 extern "C" {
 Routine shared_routines[16];  // NOLINT(misc-definitions-in-headers)
 }

@@ -98,7 +98,7 @@ class _Watcher:
             spares = list(arguments)
             for number in region.updated_arguments:
                 spares[number] = _copy(arguments[number])
-            outputs = call(arguments, device, *weights)
+            outputs: list[Any] = call(arguments, device, *weights)
             with torch.random.fork_rng([region.device] if region.device.type == "cuda" else []):
                 report = program.report(spares, device, *weights, measure=True)
             guards = {guard: names.in_guard(guard, tensors) for guard in report.guards}

@@ -1,13 +1,16 @@
 """Sorting, top-k and histograms of short rows, as in the router of a mixture of experts."""
 
+import math
+
 import torch
 
 from fusile._core import FEW_PLACES, Builder, Op, axis
 from fusile._torch.lowering.registry import Site, Unsupported, aten, lowers
-from fusile._torch.tensor import Tensor, positions, where
+from fusile._torch.tensor import Tensor, first_size, positions, where
 
 # The longest rows, where a few places are wanted and where more are.
 _SHORT, _VERY_SHORT = 1024, 128
+_MOST_COMPARISONS = 1 << 20
 
 
 def _first(site: Site, x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
@@ -49,8 +52,10 @@ def histc(site: Site, x: Tensor, bins: int = 100, min: float = 0, max: float = 0
     are_numbers = isinstance(bins, int) and all(isinstance(e, int | float) for e in (min, max))
     if not are_numbers or not 0 < max - min < float("inf") or x.dtype.itemsize < 4:
         raise Unsupported("Fusile counts only wide elements, between fixed bounds")
-    if not 0 < bins <= _SHORT // 4:
-        raise Unsupported("Fusile counts only into a few bins")
+    # Each element is compared with every bin.
+    elements = math.prod(map(first_size, site.node.all_input_nodes[0].meta["val"].shape))
+    if bins <= 0 or bins * elements > _MOST_COMPARISONS:
+        raise Unsupported("Fusile counts only a few elements into a few bins")
     if not _suits_bounds(x.dtype, bins, min, max):
         raise Unsupported("Fusile counts only between bounds that the elements' type holds well")
     x = x.reshape([-1, 1])

@@ -115,10 +115,9 @@ class _Verifier:
         want = self.outline.run(inputs, [node for _, node, _ in stored if node in known])
         wrong = []
         for step, node, x in stored:
+            kind = x.is_floating_point(), x.numel()
             alike = [
-                y
-                for y in tensors_in(want.get(node))
-                if (y.dtype, y.numel()) == (x.dtype, x.numel())
+                y for y in tensors_in(want.get(node)) if (y.is_floating_point(), y.numel()) == kind
             ]
             if alike and not any(comparison.holds_the_same(x, y, self._float_bytes) for y in alike):
                 wrong.append(step)

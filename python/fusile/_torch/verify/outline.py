@@ -74,7 +74,9 @@ class Outline:
         if node in self._members or node in self._views:
             kwargs = {name: value for name, value in node.kwargs.items() if name != SEED}
             given: Any = fx.map_arg((node.args, kwargs), self._copy)
-            copy = self._graph.create_node("call_function", node.target, *given, name=node.name)
+            copy = self._graph.create_node(
+                "call_function", node.target, given[0], given[1], name=node.name
+            )
             if _is_unpredictable(node) or self.unpredictable.intersection(node.all_input_nodes):
                 self.unpredictable.add(node)
         else:
@@ -94,7 +96,7 @@ def _is_unpredictable(node: fx.Node) -> bool:
 
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """With the same strides and alignment, so that the same plan serves it."""
-    storage = tensor.untyped_storage().clone()
+    storage = tensor.untyped_storage().clone()  # type: ignore[no-untyped-call]
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
