@@ -36,23 +36,26 @@ nb::handle plan_listener;
 
 class Program {
  public:
-  Program(const ir::Builder& builder, nb::handle callees, bool wants_torch)
-      : Program(builder.graph(), callees, wants_torch) {}
-  Program(ir::Graph graph, nb::handle callees, bool wants_torch)
+  Program(const ir::Builder& builder, nb::handle callees, bool wants_torch, bool replays)
+      : Program(builder.graph(), callees, wants_torch, replays) {}
+  Program(ir::Graph graph, nb::handle callees, bool wants_torch, bool replays)
       : callees_(callees),
         program_(std::move(graph), native_callees(callees_)),
-        wants_torch_(wants_torch) {}
+        wants_torch_(wants_torch),
+        replays_(replays) {}
 
   nb::tuple state() const {
-    return nb::make_tuple(to_plain(program_.graph()), callees_, wants_torch_);
+    return nb::make_tuple(to_plain(program_.graph()), callees_, wants_torch_, replays_);
   }
   static void restore(Program* self, const nb::tuple& state) {
-    new (self) Program(graph_from_plain(state[0]), state[1], nb::cast<bool>(state[2]));
+    new (self) Program(graph_from_plain(state[0]), state[1], nb::cast<bool>(state[2]),
+                       nb::cast<bool>(state[3]));
   }
 
   nb::list call(nb::handle arguments, nb::handle device, const runtime::Weights* weights) const {
     PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
     caller.weights = weights;
+    caller.replays = replays_;
     const int64_t plans = runtime::total(runtime::Stat::Plans);
     nb::list outputs = caller.run();
     if (wants_torch_ && plan_listener && runtime::total(runtime::Stat::Plans) != plans)
@@ -94,6 +97,7 @@ class Program {
   nb::tuple callees_;
   compiler::Program program_;
   bool wants_torch_;
+  bool replays_;
 };
 
 void bind_reports(nb::module_& module) {
@@ -163,8 +167,8 @@ void bind_program(nb::module_& module) {
   static const std::array<PyType_Slot, 2> slots{
       {{Py_tp_traverse, reinterpret_cast<void*>(Program::traverse)}, {0, nullptr}}};
   nb::class_<Program>(module, "Program", nb::type_slots(slots.data()))
-      .def(nb::init<const ir::Builder&, nb::handle, bool>(), "builder"_a, "callees"_a = nb::tuple(),
-           nb::kw_only(), "torch"_a = false)
+      .def(nb::init<const ir::Builder&, nb::handle, bool, bool>(), "builder"_a,
+           "callees"_a = nb::tuple(), nb::kw_only(), "torch"_a = false, "replays"_a = false)
       .def("__call__", &Program::call, "arguments"_a.none(), "device"_a = nb::none(),
            "weights"_a = nb::none())
       .def("report", &Program::report, "arguments"_a.none(), "device"_a = nb::none(),

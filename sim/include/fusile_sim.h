@@ -11,11 +11,16 @@
 //   cuMemAlloc_v2 cuMemFree_v2 cuMemAllocAsync cuMemFreeAsync
 //   cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyDtoDAsync_v2
 //   cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
+//   cuStreamCreate cuStreamDestroy_v2 cuStreamBeginCapture_v2 cuStreamEndCapture
+//   cuStreamIsCapturing cuThreadExchangeStreamCaptureMode
+//   cuGraphCreate cuGraphAddKernelNode_v2 cuGraphDestroy cuGraphInstantiateWithFlags
+//   cuGraphExecKernelNodeSetParams_v2 cuGraphLaunch cuGraphExecDestroy
 //
 // As with the driver, modules, memory and launches need a current context on the calling thread.
-// Device pointers are host addresses. A launch has finished when cuLaunchKernel returns, and a
-// fault is that call's result. cuGetErrorString then gives the details of the calling thread's
-// latest error. A fault leaves the context usable. Every entry point is thread-safe.
+// Device pointers are host addresses. A launch has finished when cuLaunchKernel or cuGraphLaunch
+// returns, and a fault is that call's result. cuGetErrorString then gives the details of the
+// calling thread's latest error. A fault leaves the context usable. Every entry point is
+// thread-safe.
 #ifndef FUSILE_SIM_H_
 #define FUSILE_SIM_H_
 
@@ -30,6 +35,8 @@ extern "C" {
 // instruction, and a sector is an aligned 32 bytes.
 typedef struct FusileSimCounters {
   uint64_t launches;
+  uint64_t graph_instantiations;
+  uint64_t graph_node_updates;
   uint64_t warp_instructions;
   uint64_t load_requests;  // These nine concern global memory.
   uint64_t store_requests;
@@ -57,6 +64,11 @@ typedef struct FusileSimCounters {
 // declared or that came from cuMemAlloc.
 void fusile_sim_declare(const void* start, size_t bytes);
 void fusile_sim_undeclare(const void* start, size_t bytes);
+
+// Makes the null stream stand for this one on the calling thread, as a framework's current stream
+// would; null undoes that. Memory that the thread declares while the stream is being captured is
+// declared again whenever that graph runs, so it must outlive the graph's launches.
+int fusile_sim_use_stream(void* stream);
 
 void fusile_sim_read_counters(FusileSimCounters* counters);
 void fusile_sim_reset_counters(void);

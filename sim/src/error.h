@@ -20,6 +20,7 @@ enum class Status : int {
   kInvalidContext = 201,
   kInvalidPtx = 218,
   kInvalidHandle = 400,
+  kIllegalState = 401,
   kNotFound = 500,
   kIllegalAddress = 700,
   kLaunchTimeout = 702,
@@ -27,6 +28,10 @@ enum class Status : int {
   kMisalignedAddress = 716,
   kLaunchFailed = 719,
   kNotSupported = 801,
+  kCaptureUnsupported = 900,
+  kCaptureInvalidated = 901,
+  kCaptureImplicit = 906,
+  kCaptureWrongThread = 908,
 };
 
 struct Hex {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cuda/launch_graph.h"
 #include "cuda/nvrtc.h"
 #include "cuda/schedules.h"
 #include "cuda/tuning.h"
@@ -57,6 +58,14 @@ class Device : public runtime::Device, private runtime::Target {
   }
 
   bool is_asynchronous() const override { return true; }
+
+  /// A graph's launch cannot be captured, but its kernels' own can.
+  bool can_replay(void* stream) const override { return !is_capturing(stream, gpu_); }
+
+  std::unique_ptr<runtime::LaunchGraph> make_graph(
+      const runtime::LaunchList& launches) const override {
+    return make_launch_graph(launches, gpu_);
+  }
 
  private:
   fusion::Limits limits() const override { return tuning().limits; }

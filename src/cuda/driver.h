@@ -1,6 +1,7 @@
 // The part of the CUDA driver API that Fusile uses, declared here so that no CUDA header is needed.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "cuda/library.h"
@@ -12,6 +13,21 @@ using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
 using Stream = void*;
 using Address = uint64_t;
+using Graph = struct OpaqueGraph*;
+using Node = struct OpaqueNode*;
+using GraphInstance = struct OpaqueGraphInstance*;  // CUgraphExec
+
+/// CUDA_KERNEL_NODE_PARAMS_v2, of CUDA 12.0 and later. The driver copies what it points to.
+struct KernelLaunch {
+  Function function;
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  void** parameters;
+  void** extra = nullptr;
+  void* kernel = nullptr;  // this and the context count only where there is no function
+  Context context = nullptr;
+};
+static_assert(sizeof(KernelLaunch) == 72);
 
 /// The names are those that cuda.h's macros stand for. With no `_ptsz` suffix, stream 0 is the
 /// legacy default stream, as it is to PyTorch and DLPack.
@@ -53,6 +69,19 @@ struct Driver {
        void**, void**>
       launch{this, "cuLaunchKernel"};
   Call<Stream> synchronise{this, "cuStreamSynchronize"};
+
+  Call<Graph*, unsigned> create_graph{this, "cuGraphCreate"};
+  /// The new node, its graph, the nodes that it waits for and their number.
+  Call<Node*, Graph, const Node*, size_t, const KernelLaunch*> add_kernel_node{
+      this, "cuGraphAddKernelNode_v2"};
+  Call<GraphInstance*, Graph, unsigned long long> instantiate{this, "cuGraphInstantiateWithFlags"};
+  Call<GraphInstance, Node, const KernelLaunch*> update_kernel_node{
+      this, "cuGraphExecKernelNodeSetParams_v2"};
+  Call<GraphInstance, Stream> launch_graph{this, "cuGraphLaunch"};
+  Call<GraphInstance> destroy_instance{this, "cuGraphExecDestroy"};
+  Call<Graph> destroy_graph{this, "cuGraphDestroy"};
+  Call<Stream, int*> get_capture_status{this, "cuStreamIsCapturing"};
+  Call<int*> exchange_capture_mode{this, "cuThreadExchangeStreamCaptureMode"};
 
   Call<Address*, size_t, Stream> allocate{this, "cuMemAllocAsync"};
   Call<Address, Stream> release{this, "cuMemFreeAsync"};

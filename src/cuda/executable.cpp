@@ -93,6 +93,16 @@ class Executable final : public runtime::Executable {
 
   void launch(const runtime::LaunchArguments& arguments) const override {
     const Gpu::Current current(gpu_);
+    with_launch(arguments, [&](const KernelLaunch& kernel) {
+      gpu_.driver.launch(kernel.function, kernel.grid[0], kernel.grid[1], kernel.grid[2],
+                         kernel.block[0], kernel.block[1], kernel.block[2], kernel.shared_bytes,
+                         arguments.stream, kernel.parameters, kernel.extra);
+    });
+  }
+
+  /// All that a launch does must be in the KernelLaunch, since a graph's node gets nothing else.
+  template <class Use>
+  void with_launch(const runtime::LaunchArguments& arguments, const Use& use) const {
     Values values(arguments.sizes);
     std::vector<EncodedMap> maps(code_.tensor_maps.size());
     std::vector<Divisor> divisors(code_.divisors.size());
@@ -119,8 +129,11 @@ class Executable final : public runtime::Executable {
 
     const int64_t blocks = values.take(), threads = values.take(), shared_bytes = values.take();
     const int64_t y = (blocks - 1) / kMostBlocksAlongX + 1, x = (blocks - 1) / y + 1;
-    gpu_.driver.launch(function_, x, y, 1, threads, 1, 1, shared_bytes, arguments.stream,
-                       parameters.data(), nullptr);
+    use(KernelLaunch{function_,
+                     {static_cast<unsigned>(x), static_cast<unsigned>(y), 1},
+                     {static_cast<unsigned>(threads), 1, 1},
+                     static_cast<unsigned>(shared_bytes),
+                     parameters.data()});
   }
 
  private:
@@ -133,6 +146,11 @@ class Executable final : public runtime::Executable {
 
 std::unique_ptr<runtime::Executable> make_executable(Code code, const Gpu& gpu) {
   return std::make_unique<Executable>(std::move(code), gpu);
+}
+
+void with_launch(const runtime::Executable& executable, const runtime::LaunchArguments& arguments,
+                 const std::function<void(const KernelLaunch&)>& use) {
+  dynamic_cast<const Executable&>(executable).with_launch(arguments, use);
 }
 
 }  // namespace fusile::cuda

@@ -1,6 +1,8 @@
 // A generated CUDA kernel, and how it is launched.
 #pragma once
 
+#include <functional>
+
 #include "cuda/gpu.h"
 #include "runtime/target.h"
 
@@ -34,5 +36,9 @@ struct Code {
 };
 
 std::unique_ptr<runtime::Executable> make_executable(Code code, const Gpu& gpu);
+
+/// Hands `use` the launch that one of those executables would make. Its context must be current.
+void with_launch(const runtime::Executable& executable, const runtime::LaunchArguments& arguments,
+                 const std::function<void(const KernelLaunch&)>& use);
 
 }  // namespace fusile::cuda

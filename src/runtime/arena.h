@@ -1,4 +1,4 @@
-// Lays out a call's small temporaries in one block of memory, by when they are live.
+// Lays out a call's temporaries in one block of memory, by when they are live.
 #pragma once
 
 #include <cstddef>

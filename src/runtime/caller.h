@@ -34,6 +34,8 @@ class Caller {
   /// If `traces` is set, each launch goes through `trace`, which must run it.
   virtual void trace(const Launch& /*step*/, const std::function<void()>& launch) { launch(); }
   bool traces = false;
+  /// Whether consecutive launches should go to the device as one graph, where it has graphs.
+  bool replays = false;
 
   const Weights* weights = nullptr;  // if the program has any
   const Plan* plan = nullptr;        // set when it starts to run

@@ -1,6 +1,7 @@
 // What running a plan needs of a device, beside its kernels.
 #pragma once
 
+#include "runtime/launch_graph.h"
 #include "runtime/target.h"
 
 namespace fusile::runtime {
@@ -28,6 +29,10 @@ class Device {
 
   /// Whether launches only queue work, so that they are always quick.
   virtual bool is_asynchronous() const = 0;
+
+  /// Whether a graph may be launched on `stream` just now. If never, `make_graph` is not called.
+  virtual bool can_replay(void* /*stream*/) const { return false; }
+  virtual std::unique_ptr<LaunchGraph> make_graph(const LaunchList&) const { return nullptr; }
 
   /// A simulated device runs on host memory, and must be told which of it is fair to touch: each
   /// launch is bracketed by these for all its buffers. Ranges may overlap or repeat, and `withdraw`

@@ -9,6 +9,12 @@
 namespace fusile::runtime {
 namespace {
 
+// On the CPU a larger temporary is allocated by itself, so that its memory can go to outputs once
+// it is dead. On a GPU that would cost a call of the caller's allocator, so the limit only keeps
+// the arena's size from overflowing.
+constexpr int64_t kMostInCpuArena = int64_t{4} << 20;
+constexpr int64_t kMostInGpuArena = int64_t{1} << 40;
+
 double real_value(const Argument& argument) {
   const auto* integer = std::get_if<int64_t>(&argument);
   return integer != nullptr ? static_cast<double>(*integer) : std::get<double>(argument);
@@ -35,8 +41,14 @@ class Execution {
     seconds_ = seconds;
     make_arena();
     make_scratch();
+    const bool replays = can_replay();
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       const PreparedPlan::StepUse& use = prepared_.steps()[i];
+      if (replays && use.replay) {
+        replay(i);
+        i += use.run_length - 1;
+        continue;
+      }
       std::visit([&](const auto& step) { run_step(step, use); }, plan_.steps[i]);
       for (const int buffer : use.last_uses) release(buffer);
     }
@@ -52,7 +64,8 @@ class Execution {
   };
 
   void make_arena() {
-    const auto arena = prepared_.arena(values_);
+    const bool is_gpu = !caller_.place.is_host() || device_.is_simulated();
+    const auto arena = prepared_.arena(values_, is_gpu ? kMostInGpuArena : kMostInCpuArena);
     const auto& [_, members, layout, member_bytes] = *arena;
     if (members.empty()) return;
     count(Stat::TemporaryBytes, member_bytes);
@@ -82,18 +95,22 @@ class Execution {
     return sizes_;
   }
 
-  void run_step(const Launch& step, const PreparedPlan::StepUse& use) {
+  /// Until the next call. A simulated device is shown the buffers through `exposure`.
+  LaunchArguments arguments_of(const Launch& step, const PreparedPlan::StepUse& use,
+                               Exposure& exposure) {
     addresses_.clear();
     for (const int buffer : step.buffers) addresses_.push_back(address_of(buffer));
-    std::vector<double> reals;
-    reals.reserve(step.reals.size());
-    for (const int argument : step.reals) reals.push_back(real_value(arguments_[argument]));
-    const LaunchArguments arguments{addresses_, sizes_of(use), reals, caller_.stream, scratch_};
-
-    Exposure exposure(device_);
+    reals_.clear();
+    for (const int argument : step.reals) reals_.push_back(real_value(arguments_[argument]));
     if (device_.is_simulated()) {
       for (const int buffer : step.buffers) exposure.add(extent_of(tensor_of(buffer)));
     }
+    return {addresses_, sizes_of(use), reals_, caller_.stream, scratch_};
+  }
+
+  void run_step(const Launch& step, const PreparedPlan::StepUse& use) {
+    Exposure exposure(device_);
+    const LaunchArguments arguments = arguments_of(step, use, exposure);
     const auto run = [&] { launch(*step.executable, arguments); };
     count(Stat::Launches);
     timed([&] { caller_.traces ? caller_.trace(step, run) : run(); });
@@ -133,6 +150,34 @@ class Execution {
       if (step.results[i] < 0) continue;
       memory_[step.results[i]] = {Memory::Owner::Caller, results[i].data};
       count_if_temporary(step.results[i], extent_of(results[i]).bytes);
+    }
+  }
+
+  /// Whoever watches the steps one by one needs them launched one by one.
+  bool can_replay() const {
+    return caller_.replays && !caller_.traces && seconds_ == nullptr &&
+           device_.can_replay(caller_.stream);
+  }
+
+  /// Queues the run of launches that starts at step `first`, as one graph.
+  void replay(size_t first) {
+    const auto run =
+        std::span(prepared_.steps()).subspan(first, prepared_.steps()[first].run_length);
+    Exposure exposure(device_);
+    LaunchList launches;
+    for (size_t i = 0; i < run.size(); ++i) {
+      const auto& step = std::get<Launch>(plan_.steps[first + i]);
+      launches.add(*step.executable, arguments_of(step, run[i], exposure));
+    }
+    const auto make_graph = [&](const LaunchList& list) { return device_.make_graph(list); };
+    const auto queue = [&] {
+      run[0].replay->launch(std::move(launches), caller_.stream, make_graph);
+    };
+    count(Stat::Launches, std::ssize(run));
+    device_.is_asynchronous() ? queue() : caller_.run_detached(queue);
+    // Any sooner, another thread could be given this memory and queue work on it ahead of ours.
+    for (const PreparedPlan::StepUse& use : run) {
+      for (const int buffer : use.last_uses) release(buffer);
     }
   }
 
@@ -235,6 +280,7 @@ class Execution {
   std::span<std::byte> scratch_;
   std::vector<void*> addresses_;  // of the present launch, as are these
   std::vector<int64_t> sizes_;
+  std::vector<double> reals_;
   std::vector<double>* seconds_ = nullptr;
 };
 

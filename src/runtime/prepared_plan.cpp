@@ -36,6 +36,7 @@ PreparedPlan::PreparedPlan(Plan plan, int symbol_count)
   }
   size_outputs_ = arithmetic_.add(plan_.size_outputs);
   find_lifetimes();
+  find_runs();
 }
 
 PreparedPlan::StepUse PreparedPlan::prepare(const Launch& launch) {
@@ -72,6 +73,15 @@ void PreparedPlan::find_lifetimes() {
   }
 }
 
+void PreparedPlan::find_runs() {
+  for (size_t first = 0, end = 0; first < steps_.size(); first = ++end) {
+    while (end < steps_.size() && std::holds_alternative<Launch>(plan_.steps[end])) ++end;
+    if (end - first < 2) continue;  // a graph of one kernel saves nothing
+    steps_[first].run_length = end - first;
+    steps_[first].replay = std::make_unique<Replay>();
+  }
+}
+
 bool PreparedPlan::admits(std::vector<int64_t>& values) const {
   values.resize(arithmetic_.slot_count());
   Slot filled = arithmetic_.symbol_count();
@@ -84,11 +94,8 @@ bool PreparedPlan::admits(std::vector<int64_t>& values) const {
   return true;
 }
 
-std::shared_ptr<const PreparedPlan::Arena> PreparedPlan::arena(
-    std::span<const int64_t> values) const {
-  // A larger temporary is allocated by itself, so that its memory can go to outputs once it is
-  // dead.
-  constexpr int64_t kMostBytes = 4 << 20;
+std::shared_ptr<const PreparedPlan::Arena> PreparedPlan::arena(std::span<const int64_t> values,
+                                                               int64_t most_bytes) const {
   if (const std::lock_guard lock(mutex_);
       latest_arena_ &&
       (temporaries_.empty() || std::ranges::equal(latest_arena_->values, values))) {
@@ -104,7 +111,7 @@ std::shared_ptr<const PreparedPlan::Arena> PreparedPlan::arena(
       elements +=
           static_cast<double>(values[shape[dim]] - 1) * static_cast<double>(values[strides[dim]]);
     const double bytes = elements * ir::bytes(plan_.buffers[buffer].dtype);
-    if (bytes <= 0 || bytes > kMostBytes) continue;
+    if (bytes <= 0 || bytes > static_cast<double>(most_bytes)) continue;
     made.members.push_back(buffer);
     made.member_bytes += static_cast<int64_t>(bytes);
     lifetimes.push_back({use.first_step, use.last_step, static_cast<size_t>(bytes)});

@@ -6,6 +6,7 @@
 #include "runtime/arena.h"
 #include "runtime/arithmetic.h"
 #include "runtime/plan.h"
+#include "runtime/replay.h"
 
 namespace fusile::runtime {
 
@@ -26,6 +27,9 @@ class PreparedPlan {
     std::vector<Slot> sizes;
     std::vector<Layout> operands;
     std::vector<int> last_uses;  // buffers that can go once it is done
+    /// The first of several consecutive launches has their number, and their graphs.
+    size_t run_length = 1;
+    std::unique_ptr<Replay> replay{};
   };
 
   /// The temporaries that share a block at some sizes, and where they lie in it.
@@ -44,8 +48,9 @@ class PreparedPlan {
   /// Builds and loads the kernels, several at a time. See `run_in_parallel` for `poll`.
   void load(const std::function<void()>& poll) const;
 
-  /// For values that `admits` has extended. The latest is kept for the next call.
-  std::shared_ptr<const Arena> arena(std::span<const int64_t> values) const;
+  /// For values that `admits` has extended. The latest is kept for the next call, so `most_bytes`,
+  /// the size of the largest member, must be the same in all.
+  std::shared_ptr<const Arena> arena(std::span<const int64_t> values, int64_t most_bytes) const;
 
   const Plan& plan() const { return plan_; }
   const std::vector<BufferUse>& buffers() const { return buffers_; }
@@ -61,6 +66,7 @@ class PreparedPlan {
   StepUse prepare(const Launch& launch);
   StepUse prepare(const Call& call);
   void find_lifetimes();
+  void find_runs();
 
   Plan plan_;
   Arithmetic arithmetic_;

@@ -12,14 +12,15 @@ enum class Stat : uint8_t {
   CacheHits,       // kernels found in the disk cache
   Plans,           // plans made, each for a new class of sizes
   Launches,        // kernels run
+  Replays,         // graphs launched, each with several of those kernels
   Fallbacks,       // ops handed to another library
   TemporaryBytes,  // in buffers that were neither arguments nor outputs
   PooledBytes,     // kept for reuse right now, so it also falls
   FrozenBytes,     // made from weights and kept, likewise
 };
 
-inline constexpr std::array<std::string_view, 8> kStatNames{
-    "compiles",  "cache_hits",      "plans",        "launches",
+inline constexpr std::array<std::string_view, 9> kStatNames{
+    "compiles",  "cache_hits",      "plans",        "launches",    "replays",
     "fallbacks", "temporary_bytes", "pooled_bytes", "frozen_bytes"};
 
 void count(Stat stat, int64_t amount = 1);

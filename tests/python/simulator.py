@@ -14,7 +14,8 @@ COUNTERS = np.dtype(
     [
         (name, np.uint64, (5,) if name.endswith("by_width") else ())
         for name in (
-            "launches", "warp_instructions", "load_requests", "store_requests", "load_sectors",
+            "launches", "graph_instantiations", "graph_node_updates",
+            "warp_instructions", "load_requests", "store_requests", "load_sectors",
             "store_sectors", "least_load_sectors", "least_store_sectors", "bytes_loaded",
             "bytes_stored", "atomic_requests", "loads_by_width", "stores_by_width",
             "shared_requests", "bank_conflicts", "local_requests", "barriers", "tma_copies",

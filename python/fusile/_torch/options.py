@@ -7,7 +7,7 @@ import torch
 
 from fusile._core import Error
 
-# Inductor's, which libraries pass to any backend. None of them changes anything yet.
+# Inductor's, which libraries pass to any backend.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "fallback": (True, False),
@@ -22,6 +22,7 @@ class Options:
     matmul: str = "auto"
     freezing: bool = False
     deterministic: bool = False  # Dynamo traces again when this changes
+    replays: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, object] | None, mode: str | None = None) -> "Options":
@@ -38,6 +39,7 @@ class Options:
             str(given.get("matmul", "auto")),
             bool(given.get("freezing", False)),
             torch.are_deterministic_algorithms_enabled(),
+            replays=mode in ("reduce-overhead", "max-autotune"),
         )
 
     def allow_fallback(self, op: str, reason: str) -> None:

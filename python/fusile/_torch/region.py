@@ -128,7 +128,7 @@ class Region:
                 self._enter(node)
                 self._b.output(self._values[node].value, self._strides(nodes.example(node)))
                 self._outputs.append(node)
-        return Program(self._b, self._callees, torch=True)
+        return Program(self._b, self._callees, torch=True, replays=self.graph.options.replays)
 
     def call(self, program: Callable[..., Any]) -> None:
         """Adds the call of the finished program to the host's function."""

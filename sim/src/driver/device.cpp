@@ -125,9 +125,13 @@ void Device::free(uint64_t address) {
   }
 }
 
-void Device::launch(Launch& launch) {
+Work Device::prepare(Launch launch) {
   check_launch(launch);
-  run_grid(launch, memory, counters);
+  const void* function = &launch.kernel;
+  return [this, function, launch = std::move(launch)]() mutable {
+    kernel_at(function);  // A graph can outlive the module.
+    run_grid(launch, memory, counters);
+  };
 }
 
 }  // namespace fusile::sim

@@ -5,8 +5,10 @@
 #include <map>
 #include <memory>
 
+#include "driver/graphs.h"
 #include "driver/models.h"
 #include "driver/module.h"
+#include "driver/streams.h"
 #include "fusile_sim.h"
 #include "machine/block.h"
 #include "machine/global_memory.h"
@@ -29,9 +31,12 @@ class Device {
   uint64_t allocate(uint64_t bytes);
   void free(uint64_t address);
 
-  void launch(Launch& launch);
+  // Checks the launch now, and gives the work that runs it.
+  Work prepare(Launch launch);
 
   GlobalMemory memory;
+  Graphs graphs;
+  Streams streams{graphs};
   FusileSimCounters counters{};
 
  private:

@@ -33,6 +33,8 @@ void* primary_context() { return &driver().device; }
 // Plain data, so that it too outlives every destructor.
 struct ThreadState {
   int context_depth = 0;
+  Handle null_stream = Streams::kLegacy;
+  CaptureMode capture_mode = CaptureMode::kGlobal;
   Status latest_status = Status::kSuccess;
   std::array<char, 8192> latest_message{};
 };
@@ -85,6 +87,27 @@ void check_context(const void* context) {
   if (context != primary_context()) fail(Status::kInvalidContext, "not the simulator's context");
 }
 
+Handle stream_named(Handle stream) { return stream == 0 ? this_thread.null_stream : stream; }
+
+CaptureMode capture_mode_named(int mode) {
+  if (mode < 0 || mode > static_cast<int>(CaptureMode::kRelaxed)) {
+    fail(Status::kInvalidValue, "there is no capture mode ", mode);
+  }
+  return static_cast<CaptureMode>(mode);
+}
+
+// The driver does not list the calls that are potentially unsafe during a capture. Here they are
+// those that allocate, free or wait outside the order of a stream.
+void require_safe(Device& device, std::string_view what) {
+  device.streams.require_safe(this_thread.capture_mode, what);
+}
+
+// In a capture these would add memory nodes.
+void refuse_memory_node(Device& device, Handle stream) {
+  if (device.streams.status(stream_named(stream)) == CaptureStatus::kNone) return;
+  fail(Status::kNotSupported, "a graph's memory nodes are not simulated");
+}
+
 int from_environment(const char* name, int otherwise) {
   const char* value = std::getenv(name);
   return value == nullptr ? otherwise : static_cast<int>(std::strtol(value, nullptr, 10));
@@ -96,15 +119,17 @@ std::byte* device_bytes(Device& device, uint64_t address, uint64_t bytes) {
 }
 
 template <class T>
-int fill(uint64_t address, T value, size_t count) {
+int fill(uint64_t address, T value, size_t count, Handle stream) {
   return call(Needs::kContext, [&](Device& device) {
     if (count == 0) return;
     if (address % sizeof(T) != 0) {
       fail(Status::kInvalidValue, "misaligned memset of ", sizeof(T), "-byte values at ",
            Hex{address});
     }
-    std::fill_n(reinterpret_cast<T*>(device_bytes(device, address, count * sizeof(T))), count,
-                value);
+    device.streams.submit(stream_named(stream), [=, &device] {
+      std::fill_n(reinterpret_cast<T*>(device_bytes(device, address, count * sizeof(T))), count,
+                  value);
+    });
   });
 }
 
@@ -137,6 +162,27 @@ std::vector<std::byte> gather_parameters(const Kernel& kernel, void** pointers, 
   return bytes;
 }
 
+// CUDA_KERNEL_NODE_PARAMS_v2.
+struct KernelNodeParams {
+  void* function;
+  unsigned grid_x, grid_y, grid_z;
+  unsigned block_x, block_y, block_z;
+  unsigned shared_bytes;
+  void** parameters;
+  void** extra;
+  void* kernel = nullptr;  // These two stand in for a null function, which is not simulated.
+  void* context = nullptr;
+};
+
+Work launch_of(Device& device, const KernelNodeParams& node) {
+  const Kernel& kernel = device.kernel_at(node.function);
+  return device.prepare({kernel,
+                         {node.grid_x, node.grid_y, node.grid_z},
+                         {node.block_x, node.block_y, node.block_z},
+                         node.shared_bytes,
+                         gather_parameters(kernel, node.parameters, node.extra)});
+}
+
 const char* name_of(int status) {
   using enum Status;
   static constexpr std::pair<Status, const char*> kNames[] = {
@@ -149,6 +195,7 @@ const char* name_of(int status) {
       {kInvalidContext, "CUDA_ERROR_INVALID_CONTEXT"},
       {kInvalidPtx, "CUDA_ERROR_INVALID_PTX"},
       {kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE"},
+      {kIllegalState, "CUDA_ERROR_ILLEGAL_STATE"},
       {kNotFound, "CUDA_ERROR_NOT_FOUND"},
       {kIllegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS"},
       {kLaunchTimeout, "CUDA_ERROR_LAUNCH_TIMEOUT"},
@@ -156,6 +203,10 @@ const char* name_of(int status) {
       {kMisalignedAddress, "CUDA_ERROR_MISALIGNED_ADDRESS"},
       {kLaunchFailed, "CUDA_ERROR_LAUNCH_FAILED"},
       {kNotSupported, "CUDA_ERROR_NOT_SUPPORTED"},
+      {kCaptureUnsupported, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"},
+      {kCaptureInvalidated, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"},
+      {kCaptureImplicit, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT"},
+      {kCaptureWrongThread, "CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD"},
   };
   for (const auto& [known, name] : kNames) {
     if (static_cast<int>(known) == status) return name;
@@ -263,19 +314,125 @@ int cuCtxPopCurrent_v2(void** context) {
 }
 
 int cuCtxSynchronize() {
-  return call(Needs::kContext, [](Device&) {});
+  return call(Needs::kContext, [](Device& device) {
+    device.streams.require_all_uncaptured("waiting for the context");
+  });
 }
 
-int cuStreamSynchronize(void* /*stream*/) { return cuCtxSynchronize(); }
+int cuStreamCreate(Handle* stream, unsigned flags) {
+  constexpr unsigned kNonBlocking = 1;
+  return call(Needs::kContext, [&](Device& device) {
+    if (flags > kNonBlocking) fail(Status::kInvalidValue, "there are no stream flags ", flags);
+    *non_null(stream) = device.streams.create(flags != kNonBlocking);
+  });
+}
+
+int cuStreamDestroy_v2(Handle stream) {
+  return call(Needs::kInit, [&](Device& device) {
+    device.streams.destroy(stream);
+    if (this_thread.null_stream == stream) this_thread.null_stream = Streams::kLegacy;
+  });
+}
+
+int cuStreamSynchronize(Handle stream) {
+  return call(Needs::kContext, [&](Device& device) {
+    device.streams.require_uncaptured(stream_named(stream), "waiting");
+    require_safe(device, "waiting for a stream");
+  });
+}
+
+int cuStreamBeginCapture_v2(Handle stream, int mode) {
+  return call(Needs::kContext, [&](Device& device) {
+    device.streams.begin_capture(stream_named(stream), capture_mode_named(mode));
+  });
+}
+
+int cuStreamEndCapture(Handle stream, Handle* graph) {
+  return call(Needs::kContext, [&](Device& device) {
+    *non_null(graph) = 0;  // Which is what an invalidated capture gives.
+    *graph = device.streams.end_capture(stream_named(stream));
+  });
+}
+
+int cuStreamIsCapturing(Handle stream, int* status) {
+  return call(Needs::kContext, [&](Device& device) {
+    *non_null(status) = static_cast<int>(device.streams.status(stream_named(stream)));
+  });
+}
+
+int cuThreadExchangeStreamCaptureMode(int* mode) {
+  return call(Needs::kInit, [&](Device&) {
+    const CaptureMode wanted = capture_mode_named(*non_null(mode));
+    *mode = static_cast<int>(std::exchange(this_thread.capture_mode, wanted));
+  });
+}
+
+int cuGraphCreate(Handle* graph, unsigned flags) {
+  return call(Needs::kInit, [&](Device& device) {
+    if (flags != 0) fail(Status::kInvalidValue, "a graph's flags must be 0");
+    *non_null(graph) = device.graphs.create();
+  });
+}
+
+int cuGraphAddKernelNode_v2(Handle* node, Handle graph, const Handle* dependencies, size_t count,
+                            const KernelNodeParams* parameters) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (count > 0) non_null(dependencies);
+    *non_null(node) = device.graphs.add_node(graph, {dependencies, count},
+                                             launch_of(device, *non_null(parameters)));
+  });
+}
+
+int cuGraphDestroy(Handle graph) {
+  return call(Needs::kInit, [&](Device& device) {
+    require_safe(device, "destroying a graph");
+    device.graphs.destroy(graph);
+  });
+}
+
+int cuGraphInstantiateWithFlags(Handle* instance, Handle graph, unsigned long long flags) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (flags != 0) fail(Status::kNotSupported, "flags of instantiation are not simulated");
+    require_safe(device, "instantiating a graph");
+    *non_null(instance) = device.graphs.instantiate(graph);
+    ++device.counters.graph_instantiations;
+  });
+}
+
+int cuGraphExecKernelNodeSetParams_v2(Handle instance, Handle node,
+                                      const KernelNodeParams* parameters) {
+  return call(Needs::kContext, [&](Device& device) {
+    device.graphs.update(instance, node, launch_of(device, *non_null(parameters)));
+    ++device.counters.graph_node_updates;
+  });
+}
+
+int cuGraphLaunch(Handle instance, Handle stream) {
+  return call(Needs::kContext, [&](Device& device) {
+    device.streams.require_uncaptured(stream_named(stream), "launching a graph");
+    device.graphs.run(instance, device.memory);
+  });
+}
+
+int cuGraphExecDestroy(Handle instance) {
+  return call(Needs::kInit, [&](Device& device) {
+    require_safe(device, "destroying an executable graph");
+    device.graphs.destroy_instance(instance);
+  });
+}
 
 int cuModuleLoadData(void** module, const void* image) {
   return call(Needs::kContext, [&](Device& device) {
+    require_safe(device, "loading a module");
     *non_null(module) = &device.load(static_cast<const char*>(non_null(image)));
   });
 }
 
 int cuModuleUnload(void* module) {
-  return call(Needs::kInit, [&](Device& device) { device.unload(module); });
+  return call(Needs::kInit, [&](Device& device) {
+    require_safe(device, "unloading a module");
+    device.unload(module);
+  });
 }
 
 int cuModuleGetFunction(void** function, void* module, const char* name) {
@@ -299,68 +456,76 @@ int cuFuncSetAttribute(void* function, int attribute, int value) {
 
 int cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                   void* /*stream*/, void** parameters, void** extra) {
+                   Handle stream, void** parameters, void** extra) {
   return call(Needs::kContext, [&](Device& device) {
-    const Kernel& kernel = device.kernel_at(function);
-    Launch launch{kernel,
-                  {grid_x, grid_y, grid_z},
-                  {block_x, block_y, block_z},
-                  shared_bytes,
-                  gather_parameters(kernel, parameters, extra)};
-    device.launch(launch);
+    const KernelNodeParams node{function, grid_x,  grid_y,       grid_z,     block_x,
+                                block_y,  block_z, shared_bytes, parameters, extra};
+    device.streams.submit(stream_named(stream), launch_of(device, node));
   });
 }
 
 int cuMemAlloc_v2(uint64_t* address, size_t bytes) {
   return call(Needs::kContext, [&](Device& device) {
     if (bytes == 0) fail(Status::kInvalidValue, "cannot allocate 0 bytes");
+    require_safe(device, "allocating memory");
     *non_null(address) = device.allocate(bytes);
   });
 }
 
-int cuMemAllocAsync(uint64_t* address, size_t bytes, void* /*stream*/) {
+int cuMemAllocAsync(uint64_t* address, size_t bytes, Handle stream) {
   return call(Needs::kContext, [&](Device& device) {
+    refuse_memory_node(device, stream);
     *non_null(address) = bytes == 0 ? 0 : device.allocate(bytes);
   });
 }
 
 int cuMemFree_v2(uint64_t address) {
-  return call(Needs::kInit, [&](Device& device) { device.free(address); });
+  return call(Needs::kInit, [&](Device& device) {
+    require_safe(device, "freeing memory");
+    device.free(address);
+  });
 }
 
-int cuMemFreeAsync(uint64_t address, void* /*stream*/) {
-  return call(Needs::kContext, [&](Device& device) { device.free(address); });
+int cuMemFreeAsync(uint64_t address, Handle stream) {
+  return call(Needs::kContext, [&](Device& device) {
+    refuse_memory_node(device, stream);
+    device.free(address);
+  });
 }
 
 int cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t bytes) {
   return call(Needs::kContext, [&](Device& device) {
+    device.streams.require_uncaptured(stream_named(0), "a synchronous copy");
     if (bytes > 0) std::memmove(device_bytes(device, to, bytes), non_null(from), bytes);
   });
 }
 
 int cuMemcpyDtoH_v2(void* to, uint64_t from, size_t bytes) {
   return call(Needs::kContext, [&](Device& device) {
+    device.streams.require_uncaptured(stream_named(0), "a synchronous copy");
     if (bytes > 0) std::memmove(non_null(to), device_bytes(device, from, bytes), bytes);
   });
 }
 
-int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void* /*stream*/) {
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Handle stream) {
   return call(Needs::kContext, [&](Device& device) {
     if (bytes == 0) return;
-    std::memmove(device_bytes(device, to, bytes), device_bytes(device, from, bytes), bytes);
+    device.streams.submit(stream_named(stream), [=, &device] {
+      std::memmove(device_bytes(device, to, bytes), device_bytes(device, from, bytes), bytes);
+    });
   });
 }
 
-int cuMemsetD8Async(uint64_t to, uint8_t value, size_t count, void* /*stream*/) {
-  return fill(to, value, count);
+int cuMemsetD8Async(uint64_t to, uint8_t value, size_t count, Handle stream) {
+  return fill(to, value, count, stream);
 }
 
-int cuMemsetD16Async(uint64_t to, uint16_t value, size_t count, void* /*stream*/) {
-  return fill(to, value, count);
+int cuMemsetD16Async(uint64_t to, uint16_t value, size_t count, Handle stream) {
+  return fill(to, value, count, stream);
 }
 
-int cuMemsetD32Async(uint64_t to, uint32_t value, size_t count, void* /*stream*/) {
-  return fill(to, value, count);
+int cuMemsetD32Async(uint64_t to, uint32_t value, size_t count, Handle stream) {
+  return fill(to, value, count, stream);
 }
 
 int cuTensorMapEncodeTiled(void* map, int data_type, uint32_t rank, void* base,
@@ -383,13 +548,25 @@ int cuTensorMapEncodeTiled(void* map, int data_type, uint32_t rank, void* base,
 }
 
 void fusile_sim_declare(const void* start, size_t bytes) {
-  call(Needs::kNothing,
-       [&](Device& device) { device.memory.declare(device_address(start), bytes); });
+  call(Needs::kNothing, [&](Device& device) {
+    device.memory.declare(device_address(start), bytes);
+    if (Graph* graph = device.streams.captured_graph(this_thread.null_stream)) {
+      graph->declared.emplace_back(device_address(start), bytes);
+    }
+  });
 }
 
 void fusile_sim_undeclare(const void* start, size_t bytes) {
   call(Needs::kNothing,
        [&](Device& device) { device.memory.undeclare(device_address(start), bytes); });
+}
+
+int fusile_sim_use_stream(void* stream) {
+  return call(Needs::kNothing, [&](Device& device) {
+    const Handle handle = stream == nullptr ? Streams::kLegacy : device_address(stream);
+    if (stream != nullptr) device.streams.status(handle);  // Fails if there is no such stream.
+    this_thread.null_stream = handle;
+  });
 }
 
 void fusile_sim_read_counters(FusileSimCounters* counters) {
