@@ -15,6 +15,7 @@ from benchmarks import (
     fused_products,
     inference,
     jobs,
+    launches,
     matmul,
     models,
     networks,
@@ -106,6 +107,7 @@ def make_parser() -> argparse.ArgumentParser:
     both = [name for name in WORKLOADS if name in PROGRAMS]
     command("startup", startup.run, "first calls, with empty and warm caches", both)
     command("overhead", overhead.run, "the cost of a call on a tiny tensor")
+    command("launches", launches.run, "the host's time for each kernel, with and without graphs")
     for sub in (
         command("models", models.run, "whole models against eager and Inductor"),
         command("models-startup", models.run_startup, "their first calls, with empty caches"),

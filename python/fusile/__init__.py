@@ -90,6 +90,7 @@ def stats() -> dict[str, int]:
     - `cache_hits`: kernels found in the disk cache instead
     - `plans`: plans made, one for each program and class of sizes
     - `launches`: kernels run
+    - `replays`: CUDA graphs launched, each with several of those kernels
     - `fallbacks`: ops handed to PyTorch
     - `temporary_bytes`: bytes of the buffers that were neither inputs nor outputs
     - `pooled_bytes`: memory that is kept for reuse right now

@@ -654,6 +654,7 @@ class Program:
 
     Outputs and operands are PyTorch tensors if `torch` is set, if any argument is one or if the
     call runs on a GPU; otherwise they are NumPy arrays. Kernels show in `torch.profiler` by name.
+    With `replays`, consecutive kernels on a GPU are launched as one CUDA graph.
     """
 
     def __init__(
@@ -662,6 +663,7 @@ class Program:
         callees: Sequence[Callable[..., Any] | NativeCallee] = (),
         *,
         torch: bool = False,
+        replays: bool = False,
     ) -> None: ...
     def __call__(
         self, arguments: Sequence[Any], device: str | None = None, weights: Weights | None = None

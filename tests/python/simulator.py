@@ -187,3 +187,45 @@ class Module:
             for array in ranges:
                 library().fusile_sim_undeclare(address(array), ctypes.c_size_t(array.nbytes))
         return read_counters()
+
+
+GLOBAL, THREAD_LOCAL, RELAXED = range(3)  # CUstreamCaptureMode
+
+
+@contextlib.contextmanager
+def own_stream(blocking=False):
+    """A new stream, which the null stream stands for on this thread meanwhile."""
+    make_context_current()
+    stream = create("cuStreamCreate", int(not blocking))
+    call("fusile_sim_use_stream", stream)
+    try:
+        yield stream
+    finally:
+        call("cuStreamDestroy_v2", stream)
+
+
+class Graph:
+    """What this thread queues within the `with` block, on a stream of its own."""
+
+    def __init__(self, mode=GLOBAL, blocking=False):
+        self.mode, self.handle = mode, ctypes.c_void_p()
+        self._own_stream = own_stream(blocking)
+
+    def __enter__(self):
+        self.stream = self._own_stream.__enter__()
+        call("cuStreamBeginCapture_v2", self.stream, self.mode)
+        return self
+
+    def __exit__(self, *_):
+        try:
+            call("cuStreamEndCapture", self.stream, ctypes.byref(self.handle))
+        finally:
+            self._own_stream.__exit__(None, None, None)
+        self.instance = instantiate(self.handle)
+
+    def replay(self):
+        call("cuGraphLaunch", self.instance, None)
+
+
+def instantiate(graph):
+    return create("cuGraphInstantiateWithFlags", graph, ctypes.c_ulonglong(0))

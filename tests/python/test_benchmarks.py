@@ -122,6 +122,7 @@ def test_scalar_inductor_stops_the_run(monkeypatch):
         ("startup -w rope", "definition, empty / warm"),
         ("contractions -w projection_norm -n 8 --repeats 1", "vs peak"),
         ("overhead --repeats 1", "over eager's"),
+        ("launches --repeats 1", "each kernel"),
     ],
 )
 def test_commands(command, column):
