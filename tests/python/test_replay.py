@@ -73,6 +73,23 @@ def test_changing_calls_make_only_a_few_graphs(target):
 
 
 @with_graphs
+def test_a_products_tensor_maps_follow_its_operands(target):
+    """On Hopper, a product's addresses and extents are encoded in its parameters."""
+    b = Builder()
+    product = b.matmul(b.input(DType.F16, [None, 64]), b.input(DType.F16, [64, 128]))
+    b.output(b.softmax(b.cast(product, DType.F32), 0))
+    program = Program(b, replays=True)
+    shapes = [[(128 + i, 64), (64, 128)] for i in range(6)]
+    calls = [
+        [torch.randint(2, shape).to(target.device).half() for shape in pair] for pair in shapes
+    ]
+    with counting() as gained:
+        outputs = [program(arguments)[0] for arguments in calls]
+    assert gained["replays"] == 6
+    assert_same(outputs, [(x.float() @ w.float()).softmax(0) for x, w in calls])
+
+
+@with_graphs
 def test_a_library_call_lies_between_two_graphs(target):
     b = Builder()
     x, factor = b.input(DType.F32, [None, 40]), b.real_input()
