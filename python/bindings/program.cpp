@@ -7,8 +7,9 @@
 #include "bindings.h"
 #include "caller.h"
 #include "compiler/devices.h"
+#include "compiler/plan_cache.h"
 #include "ir/builder.h"
-#include "pickling.h"
+#include "runtime/archive.h"
 #include "runtime/cache.h"
 #include "runtime/sort.h"
 #include "runtime/stats.h"
@@ -36,23 +37,28 @@ nb::handle plan_listener;
 
 class Program {
  public:
-  Program(const ir::Builder& builder, nb::handle callees, bool wants_torch)
-      : Program(builder.graph(), callees, wants_torch) {}
-  Program(ir::Graph graph, nb::handle callees, bool wants_torch)
+  Program(const ir::Builder& builder, nb::handle callees, bool wants_torch, bool replays)
+      : Program(builder.graph(), callees, wants_torch, replays) {}
+  Program(ir::Graph graph, nb::handle callees, bool wants_torch, bool replays)
       : callees_(callees),
         program_(std::move(graph), native_callees(callees_)),
-        wants_torch_(wants_torch) {}
+        wants_torch_(wants_torch),
+        replays_(replays) {}
 
   nb::tuple state() const {
-    return nb::make_tuple(to_plain(program_.graph()), callees_, wants_torch_);
+    const std::string graph = runtime::to_bytes(program_.graph());
+    return nb::make_tuple(nb::bytes(graph.data(), graph.size()), callees_, wants_torch_, replays_);
   }
   static void restore(Program* self, const nb::tuple& state) {
-    new (self) Program(graph_from_plain(state[0]), state[1], nb::cast<bool>(state[2]));
+    const auto graph = nb::cast<nb::bytes>(state[0]);
+    new (self) Program(runtime::graph_from({graph.c_str(), graph.size()}), state[1],
+                       nb::cast<bool>(state[2]), nb::cast<bool>(state[3]));
   }
 
   nb::list call(nb::handle arguments, nb::handle device, const runtime::Weights* weights) const {
     PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
     caller.weights = weights;
+    caller.replays = replays_;
     const int64_t plans = runtime::total(runtime::Stat::Plans);
     nb::list outputs = caller.run();
     tell_listener(plans);
@@ -63,6 +69,7 @@ class Program {
                            const runtime::Weights* weights) const {
     PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
     caller.weights = weights;
+    caller.replays = replays_;
     return program_.is_ready(caller.arguments(), caller.place) ? nb::object(caller.run())
                                                                : nb::none();
   }
@@ -125,6 +132,7 @@ class Program {
   nb::tuple callees_;
   compiler::Program program_;
   bool wants_torch_;
+  bool replays_;
 };
 
 void bind_reports(nb::module_& module) {
@@ -172,6 +180,7 @@ void bind_process_state(nb::module_& module) {
   module.def("cache_usage", runtime::cache_usage);
   module.def("clear_cache", runtime::clear_cache);
 
+  module.def("cache_plans", compiler::cache_plans, "build"_a);
   module.def("on_new_plan", [](nb::handle listener) {
     std::exchange(plan_listener, listener.inc_ref()).dec_ref();
   });
@@ -199,8 +208,8 @@ void bind_program(nb::module_& module) {
   static const std::array<PyType_Slot, 2> slots{
       {{Py_tp_traverse, reinterpret_cast<void*>(Program::traverse)}, {0, nullptr}}};
   nb::class_<Program>(module, "Program", nb::type_slots(slots.data()))
-      .def(nb::init<const ir::Builder&, nb::handle, bool>(), "builder"_a, "callees"_a = nb::tuple(),
-           nb::kw_only(), "torch"_a = false)
+      .def(nb::init<const ir::Builder&, nb::handle, bool, bool>(), "builder"_a,
+           "callees"_a = nb::tuple(), nb::kw_only(), "torch"_a = false, "replays"_a = false)
       .def("__call__", &Program::call, "arguments"_a.none(), "device"_a = nb::none(),
            "weights"_a = nb::none())
       .def("report", &Program::report, "arguments"_a.none(), "device"_a = nb::none(),

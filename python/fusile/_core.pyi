@@ -671,6 +671,7 @@ class Program:
 
     Outputs and operands are PyTorch tensors if `torch` is set, if any argument is one or if the
     call runs on a GPU; otherwise they are NumPy arrays. Kernels show in `torch.profiler` by name.
+    With `replays`, consecutive kernels on a GPU are launched as one CUDA graph.
     """
 
     def __init__(
@@ -679,6 +680,7 @@ class Program:
         callees: Sequence[Callable[..., Any] | NativeCallee] = (),
         *,
         torch: bool = False,
+        replays: bool = False,
     ) -> None: ...
     def __call__(
         self, arguments: Sequence[Any], device: str | None = None, weights: Weights | None = None
@@ -737,6 +739,9 @@ class CacheUsage:
 def stats() -> dict[str, int]: ...
 def count_fallbacks(ops: int) -> None: ...
 def cache_usage() -> CacheUsage: ...
+def cache_plans(build: str) -> None:
+    """Keeps large plans in the cache, for later processes of the same build."""
+
 def on_new_plan(listener: Callable[[], object]) -> None:
     """Has it called after each call of a Program for PyTorch that has made a plan."""
 

@@ -42,13 +42,6 @@ double seconds_of(const Trial& trial, const std::vector<int>& steps) {
   return total;
 }
 
-/// Equal for kernels that do the same work in the same way. Empty for a library call.
-std::string identity_of(const Plan& plan, size_t step) {
-  const auto* launch = std::get_if<Launch>(&plan.steps[step]);
-  return launch != nullptr ? format("{} {}", launch->executable->sizes, launch->executable->source)
-                           : "";
-}
-
 /// Each extent that the plan leaves open is kept between two powers of 4.
 std::vector<sym::Cond> size_class(const ir::Graph& graph, const PlanTable::Entry& entry) {
   std::vector<Expr> sizes;
@@ -90,7 +83,7 @@ class Tuner {
     std::string key = format("choices {} {} {} {}", device_.describe(), variations_, guards,
                              default_.plan().guards);
     for (size_t step = 0; step < default_.plan().steps.size(); ++step)
-      key += format("{} {}", origins_of(default_.plan(), step), identity_of(default_.plan(), step));
+      key += format("{} {}", origins_of(default_.plan(), step), default_.kernels[step]);
     for (const ir::Alternative& way : graph_.alternatives) key += format(" {}", way.kind);
 
     std::optional<std::string> record = runtime::read_record(key);
@@ -113,6 +106,12 @@ class Tuner {
       const Interruptible planning([&] { caller_.check_interrupt(); });
       trial.entry = table_.make(graph_, device_, values_, choices);
     });
+    for (const auto& step : trial.plan().steps) {
+      const auto* launch = std::get_if<Launch>(&step);
+      trial.kernels.push_back(
+          launch != nullptr ? format("{} {}", launch->executable->sizes, launch->executable->source)
+                            : "");
+    }
     return trial;
   }
 
@@ -187,7 +186,7 @@ class Tuner {
   void vary_schedules(Trials& trials, Trial& base, Choices& choices) {
     std::map<std::string, std::vector<int>> kernels;
     for (int step = 0; step < base.plan().steps.size(); ++step)
-      kernels[identity_of(base.plan(), step)].push_back(step);
+      kernels[base.kernels[step]].push_back(step);
     kernels.erase("");
 
     std::vector field{&base};
@@ -199,7 +198,7 @@ class Tuner {
         varied.variations[step] = variation;
       Trial& trial = add_trial(varied);
       for (const auto& [kernel, steps] : kernels) {
-        const std::string other = identity_of(trial.plan(), steps[0]);
+        const std::string& other = trial.kernels[steps[0]];
         if (other == kernel || !seen.insert(kernel + other).second) continue;
         others[kernel].emplace_back(variation, &trial);
         if (field.back() != &trial) field.push_back(&trial);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "compiler/compile.h"
+#include "compiler/plan_cache.h"
 #include "runtime/stats.h"
 #include "support/error.h"
 
@@ -44,7 +44,7 @@ std::unique_ptr<PlanTable::Entry> PlanTable::make(const ir::Graph& graph,
                                                   const Choices& choices) const {
   hints.resize(graph.symbol_count);
   const std::set<int> changing = changing_symbols(hints);
-  runtime::Plan plan = compile(graph, device.target(), hints, changing, choices);
+  runtime::Plan plan = cached_plan(graph, device, hints, changing, choices);
   std::unique_ptr<Entry> entry(
       new Entry{&device, hints, changing, {std::move(plan), graph.symbol_count}, choices});
   ensure(entry->prepared.admits(hints), "a plan's guards hold for the call that it was made for");

@@ -9,6 +9,9 @@ namespace fusile::compiler {
 
 struct Trial {
   std::unique_ptr<PlanTable::Entry> entry;
+  /// For each step: equal for kernels that do the same work in the same way. A library call has
+  /// none.
+  std::vector<std::string> kernels;
   bool agrees = true;           // with the first that was run
   std::vector<double> seconds;  // for each step
   double total_seconds = 0;     // of a whole call, with no waits between the steps

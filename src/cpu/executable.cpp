@@ -14,10 +14,15 @@
 #include "embedded/kPreludeMatmul.h"
 #include "embedded/kPreludeMatmulRoutine.h"
 #include "embedded/kPreludeTranspose.h"
+#include "runtime/archive.h"
 #include "runtime/per_process.h"
 #include "runtime/shared_table.h"
 #include "runtime/workers.h"
 #include "support/error.h"
+
+namespace fusile::kernel {
+FUSILE_FIELDS(Instr, kind, dtype, op, args, literal, slot, index, when, context)
+}
 
 namespace fusile::cpu {
 namespace {
@@ -108,6 +113,11 @@ class CpuExecutable final : public runtime::Executable {
     sizes.insert(sizes.end(),
                  {code.items, code.grain, code.operations / tuning_.operations_per_thread,
                   code.scratch_bytes});
+  }
+
+  void transfer(runtime::Archive& archive) override {
+    archive(name, schedule, source, uses_math_, uses_transposes_, uses_blocks_, packs_,
+            routine_sources_, checks_);
   }
 
   void load() override {
@@ -230,6 +240,12 @@ class CpuExecutable final : public runtime::Executable {
 
 std::unique_ptr<runtime::Executable> make_executable(Code code) {
   return std::make_unique<CpuExecutable>(std::move(code));
+}
+
+std::unique_ptr<runtime::Executable> restore_executable(runtime::Archive& archive) {
+  auto executable = make_executable({});
+  executable->transfer(archive);
+  return executable;
 }
 
 Vectors host_vectors() {

@@ -22,6 +22,10 @@ class CpuTarget final : public runtime::Target {
  public:
   fusion::Limits limits() const override { return tuning().limits; }
 
+  std::unique_ptr<runtime::Executable> restore(runtime::Archive& archive) const override {
+    return restore_executable(archive);
+  }
+
   std::vector<std::string> variations() const override { return names_of(cpu::variations()); }
 
   std::unique_ptr<runtime::Executable> generate(kernel::Kernel kernel, sym::Oracle& oracle,

@@ -19,6 +19,7 @@ struct LaunchArguments {
   std::span<std::byte> scratch{};  // on the host, aligned to 256 bytes; see `scratch_bytes`
 };
 
+class Archive;
 class Executable;
 
 /// Puts frozen buffers into the form that a kernel reads. The executable takes those buffers and
@@ -44,6 +45,9 @@ class Executable {
   /// Whether a launch with these sizes returns within some tens of microseconds.
   virtual bool is_brief(std::span<const int64_t> /*sizes*/) const { return false; }
 
+  /// Writes what Target::restore needs, before it is loaded. Packings are left out.
+  virtual void transfer(Archive& archive) = 0;
+
   std::string name;
   std::string schedule;  // map, reduce, transpose or matmul
   std::string source;    // without the prelude
@@ -62,6 +66,7 @@ class Target {
   /// Schedules the kernel and writes its source.
   virtual std::unique_ptr<Executable> generate(kernel::Kernel kernel, sym::Oracle& oracle,
                                                int variation) const = 0;
+  virtual std::unique_ptr<Executable> restore(Archive& archive) const = 0;
   /// The names of other ways to schedule, after "default". Most change only some kinds of kernel.
   virtual std::vector<std::string> variations() const = 0;
 };

@@ -32,6 +32,8 @@ def compile_module(
     is_flat = isinstance(module, fx.GraphModule)  # and not the wrapper made above
     kept = shortcuts.drop_size_inputs(module) if is_flat else list(range(len(inputs)))
     inputs = [inputs[position] for position in kept]
+    if is_flat:
+        caching.keep_plans(module)
     weights = freezing.weights_among(module, inputs) if options.freezing else {}
     is_plain = is_flat and not watcher and not options.verifies
     is_cached = is_plain and caching.pays(module) and not shortcuts.trains(module)

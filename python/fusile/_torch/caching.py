@@ -1,7 +1,7 @@
 """Lets a later process skip AOTAutograd's trace, and carries kernels in PyTorch's cache artifacts.
 
 AOTAutograd's own cache finds the entry and checks its guards. What it stores of ours is the host's
-function with its Programs. Their plans are made again, which is quick.
+function with its Programs. Their plans are kept in the kernel cache.
 """
 
 import contextlib
@@ -108,6 +108,11 @@ def _build() -> str:
     """Differs between any two builds of Fusile, whatever their version numbers."""
     files = [*sorted(Path(__file__).parent.rglob("*.py")), Path(_core.__file__)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+def keep_plans(module: fx.GraphModule) -> None:
+    if len(module.graph.nodes) >= _FEWEST_NODES:
+        _core.cache_plans(_build())
 
 
 def exchange_kernels() -> None:

@@ -26,6 +26,7 @@ class Options:
     deterministic: bool = False  # Dynamo traces again when this changes
     autotunes: bool = False
     verifies: bool = False
+    replays: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, object] | None, mode: str | None = None) -> "Options":
@@ -44,6 +45,7 @@ class Options:
             torch.are_deterministic_algorithms_enabled(),
             autotunes=bool(given.get("max_autotune", "max-autotune" in (mode or ""))),
             verifies=bool(given.get("verify", False)),
+            replays=mode in ("reduce-overhead", "max-autotune"),
         )
 
     @property
