@@ -5,6 +5,7 @@
 #include "runtime/archive.h"
 #include "runtime/cache.h"
 #include "runtime/environment.h"
+#include "support/text.h"
 
 namespace fusile::runtime {
 
@@ -23,7 +24,7 @@ namespace fusile::compiler {
 namespace {
 
 /// A smaller graph is planned in some milliseconds.
-constexpr int kFewestNodes = 1000;
+constexpr int kFewestNodes = 500;
 
 std::mutex mutex;
 std::string this_build;

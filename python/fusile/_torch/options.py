@@ -14,6 +14,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "freezing": (True, False),
     "matmul": ("auto", "fusile", "torch"),
     "max_autotune": (True, False),
+    "triton.cudagraphs": (True, False),  # Inductor's name
     "verify": (True, False),
 }
 
@@ -45,7 +46,9 @@ class Options:
             torch.are_deterministic_algorithms_enabled(),
             autotunes=bool(given.get("max_autotune", "max-autotune" in (mode or ""))),
             verifies=bool(given.get("verify", False)),
-            replays=mode in ("reduce-overhead", "max-autotune"),
+            replays=bool(
+                given.get("triton.cudagraphs", mode in ("reduce-overhead", "max-autotune"))
+            ),
         )
 
     @property
