@@ -1,5 +1,7 @@
 #include "compiler/compile.h"
 
+#include <algorithm>
+
 #include "fusion/contractions.h"
 #include "fusion/cross_sums.h"
 #include "fusion/demand.h"

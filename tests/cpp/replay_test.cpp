@@ -14,6 +14,7 @@ using Log = std::vector<std::string>;
 struct LoggedKernel final : Executable {
   explicit LoggedKernel(Log& log) : log(log) {}
   void load() override {}
+  void transfer(Archive&) override {}
   void launch(const LaunchArguments&) const override { log.emplace_back("kernel"); }
   Log& log;
 };
@@ -35,6 +36,7 @@ struct LoggedDevice final : Device {
   void* allocate(size_t, void*) const override { throw std::bad_alloc(); }
   void release(void*, size_t, void*) const override {}
   void store(void*, std::span<const std::byte>, void*) const override {}
+  void copy(void*, const void*, size_t, void*) const override {}
   void synchronise(void*) const override {}
   bool is_asynchronous() const override { return true; }
   bool can_replay(void*) const override { return true; }
@@ -54,6 +56,7 @@ struct LoggedCaller final : Caller {
     return memory.data();
   }
   void release(int buffer) override { log.push_back("release " + std::to_string(buffer)); }
+  const Tensor& output(int) const override { throw std::logic_error("no output is read"); }
   const Callee* native(int) const override { return nullptr; }
   void call(const Call&, std::span<const Tensor>, std::span<const int64_t>,
             std::span<Tensor>) override {
