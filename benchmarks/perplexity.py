@@ -1,11 +1,9 @@
-"""What quantised kernels do to a pretrained model: SmolLM2-135M-Instruct on the Zen of Python."""
+"""What quantised kernels do to a pretrained model: SmolLM2-135M-Instruct on Python's own manual."""
 
-import codecs
-import contextlib
 import functools
-import io
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from pydoc_data.topics import topics
 from typing import Any
 
 import torch
@@ -14,14 +12,9 @@ from benchmarks.jobs import Job, measure_each
 from benchmarks.report import Row
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENS = 2048
 # The bits of a weight, and whether the activations are quantised too.
 KINDS = {"int8": (8, False), "int4": (4, False), "dynamic_int4": (4, True)}
-
-
-def _text() -> str:
-    with contextlib.redirect_stdout(io.StringIO()):
-        import this
-    return codecs.decode(this.s, "rot13")
 
 
 def _perplexity(model: Any, forward: Callable[..., Any], tokens: torch.Tensor, step: int) -> float:
@@ -40,7 +33,9 @@ def measure(kind: str) -> Row:
     from torchao import quantization
 
     bits, is_dynamic = KINDS[kind]
-    tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(_text(), return_tensors="pt")
+    tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(
+        topics["types"], return_tensors="pt", truncation=True, max_length=TOKENS
+    )
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     make = (
         quantization.Int8DynamicActivationIntxWeightConfig
@@ -51,12 +46,13 @@ def measure(kind: str) -> Row:
     torch.compiler.reset()
     ours = torch.compile(model, backend="fusile", options={"freezing": True}, dynamic=False)
     run = functools.partial(_perplexity, model, tokens=tokens.input_ids)
-    whole = tokens.input_ids.shape[1]
-    return {
-        "eager": round(run(model, step=whole), 3),
-        "fusile, as a prompt": round(run(ours, step=whole), 3),
-        "fusile, by tokens": round(run(ours, step=1), 3),
+    ways = {
+        "eager": (model, TOKENS),
+        "eager, in halves": (model, TOKENS // 2),
+        "fusile": (ours, TOKENS),
+        "fusile, by tokens": (ours, 1),
     }
+    return {name: f"{run(forward, step=step):.3f}" for name, (forward, step) in ways.items()}
 
 
 def run(options: Namespace) -> Iterator[Row]:

@@ -207,3 +207,16 @@ def test_two_forward_passes_may_precede_their_backward_passes(target):
     with counting() as gained:
         assert_same(twice(compiled(chain, options=None, mode="reduce-overhead")), twice(chain))
     assert gained["replays"] == 4
+
+
+def test_the_option_replays_frozen_models_too(target):
+    layers = [torch.nn.Linear(40, 40, device=target.device) for _ in range(2)]
+    model, x = torch.nn.Sequential(*layers), torch.randn(20, 40, device=target.device)
+    options = {"triton.cudagraphs": True, "freezing": True, "matmul": "fusile"}
+    with torch.no_grad():
+        ours = compiled(model, options=options)
+        for _ in range(3):
+            layers[0].weight.neg_()
+            with counting() as gained:
+                assert_same(ours(x), model(x))
+    assert gained["replays"] == (target != "cpu")
