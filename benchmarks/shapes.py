@@ -16,11 +16,11 @@ from fusile import FusionCache
 ROPES = ("rope", "rope_padded", "rope_padded_literal")
 OTHERS = ("split_qkv", "softmax", "cast_transpose")
 # More head sizes than Fusile will compile in as constants before it leaves the extent symbolic.
-OTHER_HEADS = (40, 48, 56, 64, 72, 80, 96, 112, 128, 160)
+OTHER_HEADS = (40, 48, 56, 64, 72, 80, 96, 112, 128, 192)
 
 
 # Sizes that fill vectors in the same way as those measured, and so must share their kernels.
-NEARBY_HEADS = {32: 24, 256: 384}
+NEARBY_HEADS = {160: 224, 256: 384}
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ def cases() -> Iterator[Case]:
         yield Case(name, "head 32", small)
         yield Case(name, "head 256, batch 16", large)
         if "literal" not in name:  # literal ends fit only one head size
-            yield Case(name, "head 32, left symbolic", small, OTHER_HEADS)
+            # Below 128, the CPU has a kernel for each head size of these proportions.
+            medium = functools.partial(PROGRAMS[name], head=160)
+            yield Case(name, "head 160, left symbolic", medium, OTHER_HEADS)
             yield Case(name, "head 256, batch 16, left symbolic", large, OTHER_HEADS)
     for name in OTHERS:
         yield Case(name, "", PROGRAMS[name])

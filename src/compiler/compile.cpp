@@ -151,6 +151,7 @@ runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
   ir::SizeSolver sizes(graph, oracle);
   sizes.tie_like_outputs();
   std::vector<int> pinned = sizes.pin_short_extents(limits.pinned_extent, changing);
+  sizes.tie_seams(limits.seam_parts, limits.seam_vector);
   ir::Graph specialised = ir::specialise(graph, sizes, oracle);
   specialised = fusion::find_contractions(specialised, limits, oracle);
   specialised = fusion::join_siblings(std::move(specialised), oracle);

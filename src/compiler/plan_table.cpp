@@ -1,5 +1,7 @@
 #include "compiler/plan_table.h"
 
+#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "compiler/compile.h"
@@ -13,6 +15,13 @@ bool serves(const PlanTable::Entry& entry, const runtime::Device& device,
             std::vector<int64_t>& values) {
   return entry.device == &device && entry.prepared.admits(values);
 }
+
+// An extent is compiled in for so many values, or until their plans add up to so many steps.
+constexpr size_t kMostValues = 8, kMostSteps = 32;
+
+/// A model's own extents, such as head sizes, are round. A length that changes at every call
+/// seldom goes from one round number to another.
+bool is_round(int64_t extent) { return extent % 4 == 0; }
 
 }  // namespace
 
@@ -29,10 +38,20 @@ const PlanTable::Entry* PlanTable::find(const runtime::Device& device,
 
 std::set<int> PlanTable::changing_symbols(const std::vector<int64_t>& values) const {
   std::set<int> changing;
+  std::map<int, std::set<int64_t>> other_values;  // by symbol
   for (const Entry* entry = first_; entry != nullptr; entry = entry->next) {
     changing.insert(entry->changing.begin(), entry->changing.end());
-    for (const int symbol : entry->prepared.plan().pinned) {
-      if (values[symbol] != entry->hints[symbol]) changing.insert(symbol);
+    const runtime::Plan& plan = entry->prepared.plan();
+    std::vector<int> changed = plan.pinned;
+    std::erase_if(changed, [&](int symbol) { return values[symbol] == entry->hints[symbol]; });
+    const bool is_another_model = std::ranges::any_of(changed, [&](int symbol) {
+      return is_round(values[symbol]) && is_round(entry->hints[symbol]);
+    });
+    for (const int symbol : changed) {
+      other_values[symbol].insert(entry->hints[symbol]);
+      const size_t count = other_values[symbol].size();
+      if (!is_another_model || count >= kMostValues || count * plan.steps.size() >= kMostSteps)
+        changing.insert(changed.begin(), changed.end());
     }
   }
   return changing;

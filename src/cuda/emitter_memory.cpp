@@ -118,11 +118,13 @@ void Emitter::write_store(const std::vector<Access>& vector) {
   }
 }
 
-// The constant is added to the pointer, where it becomes part of the instruction.
+// What varies is added to the pointer first, so that accesses a size apart share that sum. The
+// constant comes last, and becomes part of the instruction.
 std::string Emitter::address(const Access& access, bool is_opaque) {
-  const Expr base = without_constant(access.offset), constant = access.offset.constant_part();
+  const Expr fixed = parts_of(access.offset)[0].coefficient;
   std::string sum = format("b{}", access.slot);
-  for (const Expr& part : {base, constant}) {
+  for (const Expr& part :
+       {access.offset - fixed, without_constant(fixed), Expr(fixed.constant_part())}) {
     if (part != 0) sum += " + " + printer_.operand(part);
   }
   return is_opaque ? sum + " + opaque_zero()" : sum;

@@ -21,6 +21,7 @@ struct Stream {
   const kernel::Buffer* buffer;
   Expr offset;
   bool is_load;
+  bool is_selected;  // a load that only some points make, as on one side of a seam
   int64_t axes_used = 0;
   bool is_main = false;
 
@@ -34,10 +35,10 @@ class Tiler {
     for (const Id id : ids_) {
       const Instr& instr = e_.kernel.body[id];
       cost_ += cost(instr);
-      if (instr.kind == Instr::Kind::Load) add_stream(instr.slot, instr.index, true);
+      if (instr.kind == Instr::Kind::Load) add_stream(instr.slot, instr.index, &instr);
     }
     for (const Effect& effect : effects) {
-      if (effect.kind != Effect::Kind::Reduce) add_stream(effect.slot, effect.offset, false);
+      if (effect.kind != Effect::Kind::Reduce) add_stream(effect.slot, effect.offset);
       // A partial result is stored once for many rows.
       if (effect.kind == Effect::Kind::Partial) streams_.back().axes_used = 0;
     }
@@ -60,9 +61,10 @@ class Tiler {
  private:
   const Axis& last() const { return tiling_.axes.back(); }
 
-  void add_stream(int slot, const Expr& offset, bool is_load) {
+  void add_stream(int slot, const Expr& offset, const Instr* load = nullptr) {
     const auto uses = [&](const Axis& axis) { return e_.dependence.on(offset, axis.var); };
-    streams_.push_back({&e_.kernel.buffers[slot], offset, is_load,
+    streams_.push_back({&e_.kernel.buffers[slot], offset, load != nullptr,
+                        load != nullptr && !load->when.empty(),
                         std::ranges::count_if(all_axes(e_.kernel), uses)});
   }
 
@@ -75,13 +77,9 @@ class Tiler {
   int bytes_read() const {
     std::set<const kernel::Buffer*> selected;
     int bytes = 0;
-    auto stream = streams_.begin();
-    for (const Id id : ids_) {
-      const Instr& instr = e_.kernel.body[id];
-      if (instr.kind != Instr::Kind::Load) continue;
-      const bool counts = instr.when.empty() || selected.insert(stream->buffer).second;
-      if (stream->is_main && counts) bytes += stream->bytes();
-      ++stream;
+    for (const Stream& stream : streams_) {
+      const bool counts = !stream.is_selected || selected.insert(stream.buffer).second;
+      if (stream.is_load && stream.is_main && counts) bytes += stream.bytes();
     }
     return bytes;
   }
@@ -107,6 +105,9 @@ class Tiler {
       const auto fits = [&](const Stream& stream) { return is_aligned(stream, width, may_ask); };
       if (std::ranges::all_of(main, fits)) {
         for (const Stream& stream : others) is_aligned(stream, width, true);
+        for (const Stream& stream : streams_) {
+          if (stream.is_selected && is_contiguous(stream)) widen_pieces(stream, width);
+        }
         return width;
       }
       if (width == full && options.may_shift && shift(main, width)) return width;
@@ -124,18 +125,31 @@ class Tiler {
     }
   }
 
-  // A load that is out by a constant comes in a few pieces, or shares a neighbour's vector.
-  bool is_aligned(const Stream& stream, int width, bool may_ask) {
+  /// The offset of a unit's first point, with each variable counting units.
+  Expr start_of(const Stream& stream) const {
     Expr start = stream.offset;
     for (size_t i = 0; i < tiling_.axes.size(); ++i) {
       start =
           sym::substitute(start, tiling_.axes[i].var, tiling_.axes[i].var * Expr(tiling_.lanes[i]));
     }
-    if (stream.is_load) start = without_constant(start);
+    return stream.is_load ? without_constant(start) : start;
+  }
+
+  // A load that is out by a constant, or by the place of a seam, comes in a few pieces or shares a
+  // neighbour's vector.
+  bool is_aligned(const Stream& stream, int width, bool may_ask) {
+    Expr start = start_of(stream);
+    if (stream.is_selected) start = start - parts_of(start)[0].coefficient;
     const int count = std::min({width, tiling_.points(), kVectorBytes / stream.bytes()});
     if (count == 1) return true;
     return may_ask ? e_.alignment.ask(*stream.buffer, start, count)
                    : e_.alignment.known(*stream.buffer, start) >= count;
+  }
+
+  /// Finds out how wide those pieces can be.
+  void widen_pieces(const Stream& stream, int width) {
+    int count = std::min({width, tiling_.points(), kVectorBytes / stream.bytes()});
+    while (count > 1 && !e_.alignment.ask(*stream.buffer, start_of(stream), count)) count /= 2;
   }
 
   bool shift(const std::vector<Stream>& main, int width) {
@@ -158,20 +172,31 @@ class Tiler {
   // With a unit on both sides of every seam, no select is left, and what the sides share (as the
   // halves of a rotation do) is loaded once.
   void cut_at_seams(int width) {
-    const int64_t extent = last().extent.constant().value_or(0);
-    int64_t part = extent;
+    // The extent and the seams that count are all whole multiples of `size`.
+    const Expr& extent = last().extent;
+    const int64_t whole =
+        extent.is_constant() ? extent.constant_part() : extent.terms()[0].coefficient;
+    const std::optional<Expr> size = sym::divide_exactly(extent, whole);
+    if (width == 1 || whole <= 0 || !size) return;
+    int64_t part = whole;
     for (const Id id : ids_) {
       for (const sym::Cond& cond : e_.kernel.body[id].when) {
-        const Expr rest = without_constant(cond.expr);
-        if (rest == last().var) part = std::gcd(part, cond.expr.constant_part());
-        if (rest == -Expr(last().var)) part = std::gcd(part, cond.expr.constant_part() + 1);
+        for (const Expr& seam : {last().var - cond.expr, last().var + cond.expr + 1}) {
+          const std::optional<Expr> multiple = sym::divide_exactly(seam, *size);
+          if (multiple && multiple->is_constant()) part = std::gcd(part, multiple->constant_part());
+        }
       }
     }
-    const int sector = width * kSectorBytes / kVectorBytes;
-    if (extent == 0 || width == 1 || part % sector != 0 || extent / part > tuning().most_parts)
-      return;
-    const auto parts = static_cast<int>(extent / part);
-    if (parts * width * bytes_read() <= tuning().most_bytes_loaded) tiling_.parts = parts;
+    const int64_t parts = whole / part, sector = width * kSectorBytes / kVectorBytes;
+    if (parts > 1 && parts <= tuning().most_parts &&
+        parts * width * bytes_read() <= tuning().most_bytes_loaded &&
+        e_.oracle.ask(sym::equal(*size * part % sector, 0)) &&
+        e_.alignment.ask(*size * part, width)) {
+      tiling_.parts = static_cast<int>(parts);
+      // The masks of an even number of parts divide the size by less than the count of units does.
+      for (int less = 2; less < width && !size->is_constant(); less *= 2)
+        e_.oracle.imply(sym::at_most(*size / width * (width / less), *size / less));
+    }
   }
 
   Expr count_along(size_t i) {
@@ -188,7 +213,7 @@ class Tiler {
 
   Emitter& e_;
   std::vector<Id> ids_;
-  std::vector<Stream> streams_;  // the loads first, in the order of `ids_`
+  std::vector<Stream> streams_;
   int cost_ = 1;
   Tiling tiling_;
 };

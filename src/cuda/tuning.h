@@ -8,14 +8,20 @@ namespace fusile::cuda {
 
 struct Tuning {
   // A row of known length needs no masks, which saves up to a third of the instructions and of the
-  // registers. Most such lengths are a model's own and never change; the rest cost one compile.
+  // registers. Most such lengths are a model's own and never change; the rest cost a few compiles.
   fusion::Limits limits{
       .pinned_extent = 65536,
+      // The most lanes that a thread takes of 16-bit floats.
+      .seam_vector = 8,
       // One block reads this much in about the time of a second launch.
       .short_row = 65536,
-      .enough_rows = 64,
+      // A block for each of an H100's multiprocessors.
+      .enough_rows = 132,
+      // The largest block takes this in a turn or two, and a million elements make 64 blocks.
+      .long_row_piece = 16384,
       .short_column = 512,
       .enough_columns = 32768,
+      .splits_scans = true,
       // About as many small blocks as an H100 runs at once.
       .chunks = 2048,
       .shortest_chunk = 16,
@@ -36,6 +42,7 @@ struct Tuning {
       .many_rows = 0,
       .small_weights = 196608,
       .cached_weights = 1 << 20,
+      .enough_held_rows = 64,
       .holds_tall_results = false,
       .nested_side = 256,
       .nested_elements = 1 << 20,
@@ -60,6 +67,12 @@ struct Tuning {
   /// The bytes that it has on their way. One that keeps the row loads all of its share at the
   /// start.
   int row_bytes_in_flight = 64, kept_row_bytes = 128;
+  /// The registers that may hold its share of the next row, where a team takes a run of rows. With
+  /// more, beside `row_registers` and the masks, ptxas starts to spill at 128.
+  int next_row_registers = 28;
+  /// A row waits in shared memory only if this many blocks then fit on a multiprocessor. More
+  /// blocks overlap their loads and stores, but read longer rows twice.
+  int stashing_blocks = 1;
   /// A column up to this long is its own job.
   int own_column = 16;
 

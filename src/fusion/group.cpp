@@ -264,7 +264,7 @@ Refusal Joiner::check_tiles(const Group& group) {
   }
   const int64_t caution = sides.has_frozen_operand ? limits_.frozen_caution : 1;
   const bool pays = sides.streams || is_at_most(caution * weights, limits_.small_weights) ||
-                    (is_at_most(caution * limits_.enough_rows, rows) &&
+                    (is_at_most(caution * limits_.enough_held_rows, rows) &&
                      (is_at_most(weights, limits_.cached_weights) ||
                       (limits_.holds_tall_results && is_at_most(sides.depth, rows))));
   if (!pays) return "the matrix product has too few rows to share out whole";

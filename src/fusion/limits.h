@@ -6,16 +6,25 @@ namespace fusile::fusion {
 
 /// What a target tells fusion about itself. Lengths are in elements.
 struct Limits {
-  /// An innermost extent up to this is compiled in as a constant, until it is seen to change.
+  /// An innermost extent up to this is compiled in as a constant, until it keeps changing.
   int64_t pinned_extent;
+  /// After that, a concat whose seams all fall between this many equal parts of it, or fewer, has a
+  /// plan for those proportions. Parts shorter than `seam_vector` are still compiled in: they would
+  /// need masks everywhere, and have few values.
+  int seam_parts = 8;
+  int seam_vector = 16;
   /// A row up to this is one worker's job, however few rows there are.
   int64_t short_row;
   /// With this many rows the machine is busy, however long they are. With fewer, long rows are
-  /// reduced in pieces of `short_row`.
+  /// reduced in pieces of `long_row_piece`, or of `short_row` if that is less.
   int64_t enough_rows;
+  int64_t long_row_piece = 65536;
   /// The same two for a reduction of columns: its length, and the number of columns.
   int64_t short_column;
   int64_t enough_columns;
+  /// Whether long scans go in pieces too. That moves their data twice, so it is done only if they
+  /// would leave half of the machine idle.
+  bool splits_scans = false;
   /// Reducing the outer axes gives about this many partial results, each of at least so many
   /// rows: a very short chunk would write about as much as it reads.
   int64_t chunks;
@@ -49,9 +58,10 @@ struct Limits {
   int64_t longest_row;
   int64_t many_rows;
   /// Workers that hold whole rows each read all of the other operand. That never matters up to
-  /// `small_weights` elements, nor up to `cached_weights` if there are enough rows.
+  /// `small_weights` elements, nor up to `cached_weights` if there are `enough_held_rows`.
   int64_t small_weights;
   int64_t cached_weights;
+  int64_t enough_held_rows = 32;
   /// A whole network's frozen weights come from memory, which one worker alone is slow to read. For
   /// them, the weights must be this many times smaller, or the rows as many times more.
   int64_t frozen_caution = 4;

@@ -218,8 +218,9 @@ void SizeSolver::tie_like_outputs() {
 std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int>& changing) {
   constexpr int64_t kLongestPinned = 32;
   for (const Expr& size : graph_.pinned) {
-    if (oracle_.hint((*this)(size)) > kLongestPinned) continue;
-    for (const Symbol symbol : (*this)(size).symbols()) bind(symbol, oracle_.pin(symbol));
+    const Expr solved = (*this)(size);
+    if (oracle_.hint(solved) > kLongestPinned) continue;
+    for (const Symbol symbol : solved.symbols()) bind(symbol, oracle_.pin(symbol));
   }
   // A symbol is a candidate if it is the fastest extent of a float tensor, or is no tensor's
   // extent but shapes a last axis (a slice bound, say). Any slower axis rules it out: that is a
@@ -283,6 +284,48 @@ std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int
     for (const Symbol s : origin.symbols()) pinned.push_back(s.id);
   }
   return pinned;
+}
+
+void SizeSolver::tie_seams(int most_parts, int vector) {
+  std::vector<std::pair<Expr, int>> tied;  // each extent, and the number of its parts
+  for (const Node& node : graph_.nodes) {
+    if (node.kind != Kind::Concat || node.rank() < 2 || node.dims[0] != node.rank() - 1) continue;
+    std::vector<Expr> pieces;
+    for (const Value operand : node.operands) {
+      const Expr piece = (*this)(graph_[operand].shape.back());
+      if (piece != 0) pieces.push_back(piece);
+    }
+    if (pieces.size() < 2 || std::ranges::any_of(pieces, &Expr::is_constant)) continue;
+    const Expr whole = (*this)(node.shape.back());
+    const std::optional<int> parts = count_parts(pieces, whole, most_parts);
+    if (!parts) continue;
+    for (const Expr& piece : pieces)
+      require({sym::equal(piece * *parts, whole * oracle_.hint(piece * *parts / whole))});
+    tied.emplace_back(whole, *parts);
+  }
+  for (const auto& [whole, parts] : tied) {
+    const Expr solved = (*this)(whole);
+    if (!oracle_.ask(sym::less(solved, parts * vector))) continue;
+    for (const Symbol symbol : solved.symbols()) bind(symbol, oracle_.pin(symbol));
+  }
+}
+
+/// The fewest equal parts of `whole` of which each piece is a whole number. Lengths that merely
+/// happen to be in proportion are seldom round as well, so they cost few plans.
+std::optional<int> SizeSolver::count_parts(const std::vector<Expr>& pieces, const Expr& whole,
+                                           int most_parts) {
+  const auto remainders = [&](int factor, const Expr& divisor) {
+    Expr sum;
+    for (const Expr& piece : pieces) sum = sum + piece * factor % divisor;
+    return sum;
+  };
+  if (!oracle_.ask(sym::equal(remainders(1, 2) + whole % 4, 0)) ||
+      !oracle_.ask(sym::less(0, whole)))
+    return std::nullopt;
+  for (int parts = 2; parts <= most_parts; ++parts) {
+    if (oracle_.ask(sym::equal(remainders(parts, whole), 0))) return parts;
+  }
+  return std::nullopt;
 }
 
 }  // namespace fusile::ir

@@ -22,6 +22,11 @@ class SizeSolver {
   /// `changing`. Returns the call's symbols that it has tied.
   std::vector<int> pin_short_extents(int64_t limit, const std::set<int>& changing);
 
+  /// Where the seams of a concat along a last axis fall between a few equal parts of it, as those
+  /// of a rotary embedding do, writes its pieces as multiples of one size. That size becomes a
+  /// constant if it is less than `vector`.
+  void tie_seams(int most_parts, int vector);
+
   /// `e` in the plan's own symbols, with no min or max of sizes left.
   Expr operator()(const Expr& e);
   std::vector<Expr> operator()(const std::vector<Expr>& list);
@@ -36,6 +41,8 @@ class SizeSolver {
   bool solve(Expr zero);
   bool solve_for_symbol(const Expr& zero);
   bool solve_divisibility(const Expr& zero);
+  std::optional<int> count_parts(const std::vector<Expr>& pieces, const Expr& whole,
+                                 int most_parts);
   std::vector<int> memory_order(const Shape& shape, const std::vector<Expr>& strides) const;
 
   const Graph& graph_;
