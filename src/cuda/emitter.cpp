@@ -339,6 +339,10 @@ std::string Emitter::parameters(size_t tensor_maps) const {
 Code Emitter::finish(std::string schedule, const Expr& blocks, const Expr& threads,
                      int most_threads, std::vector<TensorMap> tensor_maps) {
   Writer source;
+  if (threads.is_constant() && shared_bytes_.is_constant()) {
+    source.line("// A block has {} threads and {} bytes of shared memory.", text(threads),
+                text(shared_bytes_));
+  }
   source.line("namespace fs {");
   source.line("using I = {};", wide_ ? "i64" : "i32");
   // Left to itself, ptxas would spill a contraction's sums to make room for one block more.

@@ -79,6 +79,7 @@ class Emitter {
   Id given(const std::string& text, ir::DType dtype);
   Id load(int slot, const Expr& offset, const When& when);
   Id select(const When& when, Id value, Id otherwise);
+  Id apply(ir::Op op, Id a) { return builder_.apply(op, body_[a].dtype, {a}); }
   Id apply(ir::Op op, Id a, Id b);
   Id cast(Id value, ir::DType to) { return builder_.cast(value, to); }
   Id constant(ir::Literal literal) { return builder_.constant(literal); }

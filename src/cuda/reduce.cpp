@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cfloat>
 
+#include "cuda/next_row.h"
 #include "cuda/rows.h"
 #include "cuda/schedules.h"
 
@@ -32,6 +34,8 @@ struct Update {
 struct Total {
   std::string name;
   Effect effect;
+  /// For an online sum: the array of what the thread has subtracted from its exponents.
+  std::string shift{};
 };
 
 class RowWriter {
@@ -84,6 +88,9 @@ class RowWriter {
     std::vector<Access> results;
     if (team_.keeps == Keeps::Registers) results = declare_partials(start);
 
+    const bool prefetches = !layout_.prefetched.empty();
+    if (prefetches) next_row_.declare(points_of(layout_.outer.locate(e_, chunk * length, start)));
+
     const Expr rows = count(kernel_.outer);
     const Expr row = e_.variable(is_free_ ? std::optional(rows) : std::nullopt);
     row_in_chunk_ = row - chunk * length;
@@ -92,17 +99,32 @@ class RowWriter {
     e_.line("#pragma unroll 1");
     e_.open("for (I {} = {}; {} < {}; ++{})", name, e_.text(chunk * length), name, e_.text(end),
             name);
+    if (prefetches) {
+      // After the chunk's last row comes one outside the tensor, which loads nothing.
+      const Expr next =
+          e_.define(format("{} + 1 < {} ? {} + 1 : {}", name, e_.text(end), name, e_.text(rows)));
+      next_row_.load(points_of(layout_.outer.locate(e_, next, start)));
+    }
     write_row(layout_.outer.locate(e_, row, start));
+    next_row_.advance();
     if (team_.is_block && !results_.empty()) synchronise();  // before the scratch is used again
     e_.close();
     e_.store(std::move(results));
   }
 
+  NextRow::Points points_of(std::vector<Position> rows) {
+    return [this, rows = std::move(rows)](size_t stage) {
+      std::vector<Point> points;
+      for (Sample& sample : take(stage, rows, first_)) points.push_back(std::move(sample.point));
+      return points;
+    };
+  }
+
   /// Gives each point of each Partial effect a register. Returns their stores.
   std::vector<Access> declare_partials(const Position& chunk) {
     std::vector<Access> stores;
-    for (size_t i = 0; i < kernel_.stages.size(); ++i) {
-      for (const Effect& effect : kernel_.stages[i].effects) {
+    for (size_t i = 0; i < layout_.stages.size(); ++i) {
+      for (const Effect& effect : layout_.stages[i].effects) {
         if (effect.kind != Effect::Kind::Partial) continue;
         for (Sample& sample : take(i, {chunk}, first_)) {
           const std::string name = partials_[&effect].emplace_back(e_.fresh("p"));
@@ -118,21 +140,27 @@ class RowWriter {
   }
 
   void write_row(const std::vector<Position>& rows) {
-    for (size_t i = 0; i < kernel_.stages.size(); ++i) {
-      const kernel::Stage& stage = kernel_.stages[i];
+    for (size_t i = 0; i < layout_.stages.size(); ++i) {
+      const kernel::Stage& stage = layout_.stages[i];
+      if (stage.effects.empty()) continue;
       if (i > 0 && updates_in_place(stage)) synchronise();
       const std::vector<Total> totals = declare_totals(stage, rows.size());
       const bool loops = team_.keeps != Keeps::Registers && !stage.axes.empty();
-      std::vector<Sample> samples = take(i, rows, loops ? open_loop(i, rows) : first_);
+      const std::vector<Sample> samples = take(i, rows, loops ? open_loop(i, rows) : first_);
       loops ? write_turn(i, samples, totals) : write_effects(i, samples, totals);
       if (loops) e_.close();
-      share_totals(totals, rows.size());
+      // Online sums come last, and need the others.
+      const auto online = std::ranges::find_if(totals, [](auto& t) { return !t.shift.empty(); });
+      share_totals({totals.begin(), online}, rows.size());
+      std::for_each(online, totals.end(), [&](const Total& sum) { settle(sum, rows.size()); });
+      share_totals({online, totals.end()}, rows.size());
     }
   }
 
   /// Only the turns at a row's ends need masks, so the others get a body of their own. In a scan
   /// every thread must take the same path.
-  void write_turn(size_t stage, std::vector<Sample>& samples, const std::vector<Total>& totals) {
+  void write_turn(size_t stage, const std::vector<Sample>& samples,
+                  const std::vector<Total>& totals) {
     const Expr units = layout_.inner[stage].units();
     When whole{sym::less(samples.back().unit, units)};
     for (const Sample& sample : samples) {
@@ -163,15 +191,13 @@ class RowWriter {
 
   /// Computes what is the same all along the row, and returns the thread's first unit in the loop.
   Expr open_loop(size_t index, const std::vector<Position>& rows) {
-    const kernel::Stage& stage = kernel_.stages[index];
+    std::vector<Effect> effects = layout_.stages[index].effects;
+    std::erase_if(effects, [&](const Effect& effect) { return is_online(effect); });
     std::vector<Id> invariants;
     for (size_t row = 0; row < rows.size(); ++row) {
       Point point = at(rows[row], row);
-      for (const Id id : needed(kernel_.body, stage.effects)) {
-        const auto varies = [&](const kernel::Axis& axis) {
-          return e_.dependence.on(id, axis.var);
-        };
-        if (std::ranges::none_of(stage.axes, varies)) invariants.push_back(point.rewrite(id));
+      for (const Id id : needed(kernel_.body, effects)) {
+        if (!varies_along(e_, id, layout_.stages[index])) invariants.push_back(point.rewrite(id));
       }
     }
     e_.compute(invariants);
@@ -208,15 +234,19 @@ class RowWriter {
 
   /// Every thread computes a stage that has no axes, but only the first one's effects count.
   When in_row(const Sample& sample, size_t stage) {
-    const std::vector<kernel::Axis>& axes = kernel_.stages[stage].axes;
+    const std::vector<kernel::Axis>& axes = layout_.stages[stage].axes;
     return axes.empty() ? When{sym::less(rank_, 1)} : e_.inside(sample.point, axes);
   }
 
   When owned(const Sample& sample, size_t stage) {
     When when = e_.inside(sample.point);
-    if (kernel_.stages[stage].axes.empty()) when.push_back(sym::less(rank_, 1));
+    if (layout_.stages[stage].axes.empty()) when.push_back(sym::less(rank_, 1));
     if (has_job_) when.push_back(*has_job_);
     return when;
+  }
+
+  bool is_online(const Effect& effect) const {
+    return effect.kind == Effect::Kind::Reduce && layout_.online_sums.contains(effect.slot);
   }
 
   ir::DType dtype(const Effect& effect) const { return kernel_.body[effect.value].dtype; }
@@ -233,20 +263,30 @@ class RowWriter {
       const Instr& running = kernel_.body[*layout_.running];
       totals.push_back({"carry", {.value = running.args[0], .combiner = running.op}});
     }
-    for (const auto& [name, effect] : totals) {
-      const std::vector<std::string> identities(rows, spell(identity(effect)));
-      e_.line("{} {}[] = {{}};", type_name(dtype(effect)), name, join(identities, ", "));
+    for (auto& [name, effect, shift] : totals) {
+      declare_array(name, identity(effect), rows);
+      if (!is_online(effect)) continue;
+      // It is finite, so that minus infinity less this is still minus infinity.
+      shift = e_.fresh("m");
+      declare_array(shift, ir::Literal::of(ir::DType::F32, -FLT_MAX), rows);
     }
     return totals;
   }
 
-  void write_effects(size_t stage, std::vector<Sample>& samples, const std::vector<Total>& totals) {
+  void declare_array(const std::string& name, const ir::Literal& value, size_t length) {
+    const std::vector<std::string> values(length, spell(value));
+    e_.line("{} {}[] = {{}};", type_name(value.dtype), name, join(values, ", "));
+  }
+
+  /// Takes a copy of the samples, as the values that it replaces in them hold only in this branch.
+  void write_effects(size_t stage, std::vector<Sample> samples, const std::vector<Total>& totals) {
+    for (size_t i = 0; i < samples.size(); ++i) next_row_.use(stage, i, samples[i].point);
     std::vector<Access> stores = use_stash(stage, samples);
     std::vector<Update> updates;
     for (const Total& total : totals) {
       layout_.running ? write_scan(total, samples) : reduce(total, stage, samples, updates);
     }
-    for (const Effect& effect : kernel_.stages[stage].effects) {
+    for (const Effect& effect : layout_.stages[stage].effects) {
       for (size_t i = 0; i < samples.size() && effect.kind != Effect::Kind::Reduce; ++i) {
         Access store = e_.access(samples[i].point, effect);
         store.when = owned(samples[i], stage);
@@ -283,9 +323,7 @@ class RowWriter {
     const int lanes = tiling.points() * layout_.outer.points();
     std::vector<Access> stores;
     for (const auto& [load, first_stage] : layout_.stashed) {
-      const bool is_alike = std::ranges::equal(tiling.axes, layout_.inner[first_stage].axes, {},
-                                               &kernel::Axis::var, &kernel::Axis::var);
-      if (stage < first_stage || !is_alike) continue;
+      if (stage < first_stage || !layout_.are_alike(stage, first_stage)) continue;
       for (Sample& sample : samples) {
         const Expr offset = (sample.unit * team_.columns + column_) * lanes + sample.lane;
         const When when{sym::less(sample.unit, tiling.units())};
@@ -305,24 +343,59 @@ class RowWriter {
     return e_.apply(op, low, pairwise(op, values.subspan(values.size() / 2)));
   }
 
-  // Points that are inside the row under the same conditions share one select.
+  /// The effect's value, combined over the samples of one row. Those that are inside the row under
+  /// the same conditions share one select.
+  Id combine(const Effect& effect, size_t stage, size_t row, std::vector<Sample>& samples) {
+    std::vector<std::pair<When, std::vector<Id>>> runs;
+    for (Sample& sample : samples) {
+      if (sample.row != row) continue;
+      const When when = in_row(sample, stage);
+      if (runs.empty() || runs.back().first != when) runs.push_back({when, {}});
+      runs.back().second.push_back(sample.point.rewrite(effect.value));
+    }
+    const ir::Op op = *effect.combiner;
+    std::vector<Id> terms;
+    terms.reserve(runs.size());
+    for (const auto& [when, values] : runs)
+      terms.push_back(e_.select(when, pairwise(op, values), e_.constant(identity(effect))));
+    return pairwise(op, terms);
+  }
+
   void reduce(const Total& total, size_t stage, std::vector<Sample>& samples,
               std::vector<Update>& updates) {
-    const ir::Op op = *total.effect.combiner;
     for (size_t row = 0; row < layout_.outer.points(); ++row) {
-      std::vector<std::pair<When, std::vector<Id>>> runs;
-      for (Sample& sample : samples) {
-        if (sample.row != row) continue;
-        const When when = in_row(sample, stage);
-        if (runs.empty() || runs.back().first != when) runs.push_back({when, {}});
-        runs.back().second.push_back(sample.point.rewrite(total.effect.value));
-      }
-      std::vector<Id> terms;
-      terms.reserve(runs.size());
-      for (const auto& [when, values] : runs) {
-        terms.push_back(e_.select(when, pairwise(op, values), e_.constant(identity(total.effect))));
-      }
-      updates.push_back({format("{}[{}]", total.name, row), op, pairwise(op, terms)});
+      if (!total.shift.empty()) raise_shift(total, stage, row, samples, updates);
+      updates.push_back({format("{}[{}]", total.name, row), *total.effect.combiner,
+                         combine(total.effect, stage, row, samples)});
+    }
+  }
+
+  /// Has the samples subtract the largest value so far, and scales an online sum to match.
+  void raise_shift(const Total& sum, size_t stage, size_t row, std::vector<Sample>& samples,
+                   std::vector<Update>& updates) {
+    const Id maximum = layout_.online_sums.at(sum.effect.slot);
+    const Effect& finds_it = *std::ranges::find_if(layout_.stages[stage].effects, [&](auto& each) {
+      return each.kind == Effect::Kind::Reduce && each.slot == kernel_.body[maximum].slot;
+    });
+    const std::string shift = format("{}[{}]", sum.shift, row);
+    const Id largest = combine(finds_it, stage, row, samples);
+    const Id before = e_.given(shift, dtype(sum.effect));
+    const Id after = e_.apply(ir::Op::Max, before, largest);
+    for (Sample& sample : samples) {
+      if (sample.row == row) sample.point.rewrite.replace(maximum, after);
+    }
+    const Id scale = e_.apply(ir::Op::Exp, e_.apply(ir::Op::Sub, before, after));
+    updates.push_back({format("{}[{}]", sum.name, row), ir::Op::Mul, scale});
+    updates.push_back({shift, ir::Op::Max, largest});
+  }
+
+  /// Scales the thread's online sum from its own shift to the row's maximum.
+  void settle(const Total& sum, size_t rows) {
+    const std::vector<Id>& maxima = results_.at(layout_.online_sums.at(sum.effect.slot));
+    e_.compute(maxima);
+    for (size_t row = 0; row < rows; ++row) {
+      const std::string own = format("{}[{}]", sum.name, row);
+      e_.line("{} *= exp({}[{}] - {});", own, sum.shift, row, e_.name(maxima[row]));
     }
   }
 
@@ -351,10 +424,10 @@ class RowWriter {
   }
 
   /// Leaves every thread of the team with the stage's row results.
-  void share_totals(const std::vector<Total>& totals, size_t rows) {
+  void share_totals(std::span<const Total> totals, size_t rows) {
     if (layout_.running) return;
     std::vector<std::string> after_barrier;
-    for (const auto& [name, effect] : totals) {
+    for (const auto& [name, effect, shift] : totals) {
       const std::string kind = format("<{}, {}>", combiner_name(*effect.combiner), team_.columns);
       const std::string size = e_.text(team_.threads * team_.columns);
       if (team_.is_block) {
@@ -391,6 +464,7 @@ class RowWriter {
   std::map<Id, std::vector<Id>> results_;  // by Row instruction, for each of the thread's rows
   std::map<Id, int> stash_;                // slots, by load
   std::map<const Effect*, std::vector<std::string>> partials_;  // by sample
+  NextRow next_row_{e_, layout_};
 };
 
 }  // namespace

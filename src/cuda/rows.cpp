@@ -35,13 +35,16 @@ class Planner {
 
   RowLayout run(int shared_bytes) && {
     tile_axes();
+    layout_.stages = kernel_.stages;
+    layout_.online_sums = take_sums_online(kernel_.body, layout_.stages);
     find_reloads();
     const int held = words_held(), lanes = layout_.outer.points();
     Job job{.length = 1, .most_unroll = tuning().most_points, .reuses = held > 0};
     job.scans = layout_.running.has_value();
     if (kernel_.across) job.across = layout_.outer.counts.back();
-    job.shared_bytes =
-        shared_bytes - scratch_elements(kMostColumns, lanes) * 4 * words_of(Effect::Kind::Reduce);
+    job.shared_bytes = shared_bytes / tuning().stashing_blocks -
+                       scratch_elements(kMostColumns, lanes) * 4 * words_of(Effect::Kind::Reduce);
+    int streaming_unroll = tuning().most_units;
     for (Tiling unit : layout_.inner) {
       if (unit.axes.empty()) continue;
       if (!e_.facts().proves(sym::at_most(unit.units(), job.length))) {
@@ -53,14 +56,22 @@ class Planner {
       job.most_unroll = std::min(
           {job.most_unroll, std::max(1, points / (unit.points() * lanes)),
            unit.units_for(job.reuses ? tuning().kept_row_bytes : tuning().row_bytes_in_flight)});
+      streaming_unroll = std::min(streaming_unroll, unit.units_for(tuning().row_bytes_in_flight));
     }
     for (const auto& [load, stage] : layout_.stashed) {
       const Tiling& tiling = layout_.inner[stage];
       const int bytes = tiling.points() * lanes * ir::bytes(kernel_.body[load].dtype);
       job.stash_bytes = job.stash_bytes + tiling.units() * bytes + kVectorBytes;
     }
-    layout_.team = choose_team(job, e_.oracle);
-    if (layout_.team.keeps != Team::Keeps::Shared) layout_.stashed.clear();
+    Team& team = layout_.team = choose_team(job, e_.oracle);
+    if (team.keeps != Team::Keeps::Shared) layout_.stashed.clear();
+    if (team.keeps == Team::Keeps::Nothing) team.unroll = std::min(team.unroll, streaming_unroll);
+    if (team.keeps == Team::Keeps::Registers) {
+      // A second pass over registers costs less than scaling the sums would.
+      layout_.stages = kernel_.stages;
+      layout_.online_sums.clear();
+      if (kernel_.chunks && lanes == 1) choose_prefetches();
+    }
     spare_masks();
     return std::move(layout_);
   }
@@ -96,20 +107,41 @@ class Planner {
     }
   }
 
+  bool loads_row(Id id, const Stage& stage) const {
+    return kernel_.body[id].kind == Instr::Kind::Load && !stage.axes.empty() &&
+           e_.dependence.of(id).size() == kernel_.outer.size() + stage.axes.size();
+  }
+
   /// Loads of the row itself that several stages need. Whatever repeats is in the cache anyway.
   void find_reloads() {
     std::map<Id, size_t> first_needed;
-    for (size_t i = 0; i < kernel_.stages.size(); ++i) {
-      const Stage& stage = kernel_.stages[i];
+    for (size_t i = 0; i < layout_.stages.size(); ++i) {
+      const Stage& stage = layout_.stages[i];
       for (const Id id : needed(kernel_.body, stage.effects)) {
-        const bool is_of_row =
-            kernel_.body[id].kind == Instr::Kind::Load && !stage.axes.empty() &&
-            e_.dependence.of(id).size() == kernel_.outer.size() + stage.axes.size();
-        if (!is_of_row) continue;
+        if (!loads_row(id, stage)) continue;
         const auto [first, is_new] = first_needed.try_emplace(id, i);
-        const std::vector<Axis>& theirs = kernel_.stages[first->second].axes;
-        if (!is_new && std::ranges::equal(theirs, stage.axes, {}, &Axis::var, &Axis::var)) {
-          layout_.stashed.insert(*first);
+        if (!is_new && layout_.are_alike(first->second, i)) layout_.stashed.insert(*first);
+      }
+    }
+  }
+
+  /// A row's own elements and numbers, as far as registers allow. Nothing may change them, and
+  /// their addresses must not come from other loads.
+  void choose_prefetches() {
+    int spare = tuning().next_row_registers;
+    for (size_t i = 0; i < kernel_.stages.size(); ++i) {
+      for (const Id id : needed(kernel_.body, kernel_.stages[i].effects)) {
+        const Instr& load = kernel_.body[id];
+        if (load.kind != Instr::Kind::Load || kernel_.buffers[load.slot].written ||
+            !operands(load).empty() || e_.dependence.of(id).empty()) {
+          continue;
+        }
+        const bool is_row = loads_row(id, kernel_.stages[i]);
+        const int points = is_row ? layout_.team.unroll * layout_.inner[i].points() : 1;
+        const int registers = words(id) * points;
+        if ((is_row || !varies_in_row(id)) && registers <= spare &&
+            layout_.prefetched.insert(id).second) {
+          spare -= registers;
         }
       }
     }
@@ -148,6 +180,15 @@ class Planner {
 };
 
 }  // namespace
+
+bool RowLayout::are_alike(size_t stage, size_t other) const {
+  return std::ranges::equal(stages[stage].axes, stages[other].axes, {}, &Axis::var, &Axis::var);
+}
+
+bool varies_along(Emitter& emitter, Id value, const Stage& stage) {
+  return std::ranges::any_of(
+      stage.axes, [&](const Axis& axis) { return emitter.dependence.on(value, axis.var); });
+}
 
 RowLayout lay_out_rows(Emitter& emitter, int shared_bytes) {
   return Planner(emitter).run(shared_bytes);

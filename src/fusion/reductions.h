@@ -1,4 +1,5 @@
-// Reductions that would leave the machine idle, or walk down columns, become two steps.
+// Reductions and scans that would leave the machine idle, and reductions that walk down columns,
+// are taken in steps.
 #pragma once
 
 #include "fusion/limits.h"
@@ -6,7 +7,7 @@
 
 namespace fusile::fusion {
 
-/// Adds a node to the graph being staged. A Reduce added with `as_is` is not split again.
+/// Adds a node to the graph being staged. A Reduce or a Scan added with `as_is` is not split again.
 using AddNode = std::function<Value(ir::Node, bool as_is)>;
 
 struct ReductionSplitter {
@@ -16,13 +17,17 @@ struct ReductionSplitter {
   sym::Oracle& oracle;
   AddNode add;
 
-  /// The value of the second step, or nothing if `task` is best left whole. `shares_rows` says
+  /// The value of the last step, or nothing if `task` is best left whole. `shares_rows` says
   /// that another reduction visits as many elements, and keeps the rows that this one reduces.
   std::optional<Value> operator()(const ir::Node& node, const Task& task, bool shares_rows) const;
 
  private:
   Value by_chunks_of_rows(ir::Node node, const Expr& rows) const;
   Value by_pieces(ir::Node node, const Task& task, int64_t piece_length) const;
+  Value scan_by_pieces(const ir::Node& node, int64_t piece_length) const;
+  Value identities(const ir::Node& node, ir::Shape shape) const;
+  Value in_runs(const ir::Node& node, int dim, const Expr& runs, const Expr& run) const;
+  Expr positive(const Expr& size) const;
 };
 
 }  // namespace fusile::fusion

@@ -100,7 +100,7 @@ class Stager {
       case Kind::Reduce:
       case Kind::Scan:
         if (wanted) node.strides = *wanted;
-        return node.kind == Kind::Scan ? add(std::move(node)) : reduce(std::move(node));
+        return reduce(std::move(node));
       default:
         return add(std::move(node));
     }
@@ -238,6 +238,7 @@ class Stager {
     return add(std::move(copy));
   }
 
+  /// Adds a Reduce or a Scan, in several steps if that is better.
   Value reduce(Node node) {
     // The loop order is only known for a node that is in the graph, so it goes in on trial.
     const Value trial = graph_.add(node);

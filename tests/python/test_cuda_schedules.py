@@ -88,6 +88,30 @@ def test_softmax(target, shape, dim, dtype, sign, fixed):
     assert sign in source
 
 
+@pytest.mark.parametrize(("length", "dim"), [case(20001, 1), case(500, 0, marks=slow)])
+def test_a_sum_of_exponentials_shares_the_pass_of_their_maximum(target, length, dim):
+    def body(fd, x):
+        return [fd.ops.sum(fd.ops.exp(x - fd.ops.max(x, dim, keepdim=True)), dim)]
+
+    x = randn(target, 8, length) * 5
+    x[0], x[1] = x[0].sort().values, x[1] - 1e4
+    x[2, :-1] = x[3] = -torch.inf
+    x[4, length // 2], x[5, length // 2] = torch.inf, torch.nan
+    x[6] = torch.finfo(f32).min
+    [sums], source = run(body, x.movedim(1, dim).contiguous())
+    exact = (x.double() - x.amax(1, keepdim=True)).exp().sum(1)
+    torch.testing.assert_close(sums.double(), exact, rtol=2e-6, atol=0, equal_nan=True)
+    assert source.count("for (") == 1
+
+
+@pytest.mark.parametrize(("rows", "kernels"), [(131, 2), (132, 1)])
+def test_long_rows_are_split_until_each_multiprocessor_has_one(target, rows, kernels):
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.sum(fd.define_tensor([-1, -1]), 1))
+    x = torch.empty(rows, 70001, device=target.device)
+    assert fd.fec.get_cuda_kernel([x]).count("__global__") == kernels
+
+
 @pytest.mark.parametrize(
     ("shape", "dims"),
     [
@@ -112,7 +136,8 @@ def test_rows_and_columns_at_once(target, shape):
         return [x - fd.ops.sum(x * y, 1, keepdim=True), fd.ops.sum(x * y, 0), fd.ops.max(y, 0)]
 
     x, y = randn(target, *shape), randn(target, *shape).flip(0) - 3
-    outputs, _ = run(body, x, y)
+    outputs, source = run(body, x, y)
+    assert ("f32 q" in source) == (shape[1] < 30000)  # the next row, where registers hold rows
     x, y = x.double(), y.double()
     assert_near(outputs, [x - (x * y).sum(1, keepdim=True), (x * y).sum(0), y.amax(0)])
 
@@ -125,6 +150,18 @@ def test_scans(target, shape, dim):
     x = randn(target, *shape)
     outputs, _ = run(lambda fd, x: [fd.ops.cumsum(x * 2, dim)], x)
     assert_near(outputs, [(x.double() * 2).cumsum(dim)])
+
+
+@fixed_or_not
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [case((2, 70001), 1), case((81920,), 0, marks=slow), case((2, 1000, 5), 1)],
+)
+def test_a_few_long_scans_go_in_pieces(target, shape, dim, fixed):
+    x = (randn(target, *shape) * 100).long()
+    [output], source = run(lambda fd, x: [fd.ops.cumsum(x, dim)], x, fixed=fixed)
+    assert torch.equal(output, x.cumsum(dim))
+    assert source.count("__global__") > 1
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,17 @@
+// The sum of exp(x - max(x)) can be taken in the same pass as the maximum: a thread subtracts the
+// largest value that it has met, and scales its sum whenever that grows.
+#pragma once
+
+#include <map>
+
+#include "kernel/kernel.h"
+
+namespace fusile::cuda {
+
+/// The Row instruction of each such sum's maximum, by the slot of the sum.
+using OnlineSums = std::map<int, kernel::Id>;
+
+/// Moves each such sum to the end of its maximum's stage. A stage may be left with no effects.
+OnlineSums take_sums_online(const kernel::Body& body, std::vector<kernel::Stage>& stages);
+
+}  // namespace fusile::cuda
