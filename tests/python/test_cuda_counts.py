@@ -1,5 +1,6 @@
 """What the workloads' kernels do, by the simulator's counts and the assembler's report."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -8,6 +9,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import sass
 import simulator
 import torch
 
@@ -117,29 +119,64 @@ def test_definitions(name, options):
     assert_assembled(program.define().fec.get_cuda_kernel(inputs), 90)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "options", "limit"),
+    "name",
+    [pytest.param(n, marks=() if n == "cross_entropy" else pytest.mark.slow) for n in REDUCED],
+)
+def test_machine_code(name):
+    """Of the kernel that does the work, at fixed shapes. The simulator runs PTX, so what it counts
+    is scaled by the ratio of the two listings' lengths."""
+    function, arguments = reduced(name)
+    with contextlib.redirect_stdout(None):
+        report = fusile.explain(function, *arguments, source=False, dynamic=False)
+    kernel = sass.assemble(report.kernels[0].source)
+    counts = count(contenders.fusile_compiled(function, arguments, dynamic=False), arguments[0])
+    results = counts.results if isinstance(counts.results, tuple) else [counts.results]
+    executed = 32 * counts.warp_instructions * kernel.sass_instructions / kernel.ptx_instructions
+    per_byte = executed / sum(x.nbytes for x in [*arguments, *results])
+    print(f"\n{name}: {per_byte:.1f} SASS instructions per byte", end=", ")
+    print(f"{kernel.registers} registers, occupancy {kernel.occupancy:.0%}")
+    # An H100 issues 128 threads' instructions in each clock of each of 132 multiprocessors, at
+    # 1.98 GHz, while its memory moves 3.35 TB/s.
+    assert per_byte < 128 * 132 * 1.98e9 / 3.35e12
+    assert kernel.blocks >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
     [
-        ("rope", {"n": 64}, 4),
-        ("rope", {"n": 8, "head": 256}, 10),
-        ("softmax", {"n": 3}, 1.1),
-        ("cast_transpose", {"n": 128}, 1.2),
+        pytest.param(name, head, marks=() if head == 256 else pytest.mark.slow)
+        for name in ("rope", "rope_padded")
+        for head in (32, 64, 80, 96, 128, 256)
     ],
 )
-def test_an_innermost_extent_that_has_changed(name, options, limit):
-    """The limits are not aims: they keep the manual's figures from going stale."""
+def test_a_head_size_that_has_changed(name, head):
+    # This one misses the aim. Its limit keeps the manual's figure from going stale.
+    limit = 1.3 if (name, head) == ("rope_padded", 80) else 1.25
+    assert cost_of_symbolic_extents(name, n=16, head=head) <= limit
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "n", "limit"), [("softmax", 3, 1.1), ("cast_transpose", 128, 1.2)]
+)
+def test_an_innermost_extent_that_has_changed(name, n, limit):
+    assert cost_of_symbolic_extents(name, n=n) <= limit
+
+
+def cost_of_symbolic_extents(name, **options):
+    """The instructions executed once the innermost extents have changed, over those if fixed."""
     fusile.FusionCache.reset()
     program = PROGRAMS[name](**options)
     inputs = [to_torch(array).clone() for array in program.arrays()]
     dynamic = program.define()
-    dynamic.execute([torch.cat([x, x], -1) if x.ndim else x for x in inputs])
+    dynamic.execute([torch.cat([x, x[..., :2]], -1) if x.ndim else x for x in inputs])
     counts = count(lambda: dynamic.execute(inputs), inputs[0])
     check(name, counts.results, program.reference(*program.arrays()))
     fixed = count(lambda: program.define(fixed=True).execute(inputs), inputs[0])
     ratio = counts.warp_instructions / fixed.warp_instructions
     print(f"\n{name} {options}: {ratio:.2f} times the instructions")
-    assert ratio <= limit
+    return ratio
 
 
 def test_transposes_share_a_barrier_and_move_whole_words():
@@ -161,7 +198,7 @@ def test_transposes_share_a_barrier_and_move_whole_words():
 @pytest.mark.parametrize("length", [40, 1000, 4099, 16384, 50001])
 def test_a_row_of_changing_length_is_read_once(length):
     execute = PROGRAMS["softmax"]().define().execute
-    for extent in (8, 16, length):
+    for extent in (8, 15, length):
         x = torch.randn(1, 1, 3, extent).bfloat16()
         counts = count(functools.partial(execute, [x]), x)
     check("softmax", counts.results, x.softmax(-1))
