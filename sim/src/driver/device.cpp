@@ -7,6 +7,7 @@ namespace fusile::sim {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxClusterSize = 8;
 constexpr Dim3 kMaxBlock{1024, 1024, 64};
 constexpr Dim3 kMaxGrid{0x7fffffff, 65535, 65535};
 
@@ -30,6 +31,11 @@ void check_launch(const Launch& launch) {
           "its launch bounds allow at most ", bounds.max_threads, " threads");
   require(bounds.required_threads == 0 || threads == bounds.required_threads, "it requires ",
           bounds.required_threads, " threads");
+  const Dim3 cluster = launch.cluster();
+  require(cluster.volume() - 1 < kMaxClusterSize, "a cluster has from 1 to ", kMaxClusterSize,
+          " blocks");
+  require(launch.clusters().volume() * cluster.volume() == launch.grid.volume(),
+          "the grid must be made of whole clusters of ", cluster);
   require(launch.dynamic_shared_bytes <= kernel.max_dynamic_shared_bytes,
           launch.dynamic_shared_bytes, " bytes of dynamic shared memory exceed its limit of ",
           kernel.max_dynamic_shared_bytes, ", which cuFuncSetAttribute can raise");

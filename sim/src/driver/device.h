@@ -8,7 +8,7 @@
 #include "driver/models.h"
 #include "driver/module.h"
 #include "fusile_sim.h"
-#include "machine/block.h"
+#include "machine/cluster.h"
 #include "machine/global_memory.h"
 
 namespace fusile::sim {

@@ -50,7 +50,7 @@ Handler decode_atomic(Decoder& decoder) {
   if (!type) return nullptr;
   decoder.instruction.variant = kOperation;
   take_address_space(decoder, type.bytes());
-  ignore_memory_order(decoder);
+  take_memory_order(decoder, /*is_strong=*/true);
   const auto choose = []<class T>(T) -> Handler { return atomic<T, kAddress>; };
   return type.is_float() && kOperation == kAdd ? by_float_type(type, choose)
                                                : by_integer_type(type, choose);

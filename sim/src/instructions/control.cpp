@@ -2,7 +2,7 @@
 #include "instructions/lanewise.h"
 #include "instructions/memory.h"
 #include "instructions/opcodes.h"
-#include "machine/block.h"
+#include "machine/cluster.h"
 
 namespace fusile::sim {
 namespace {
@@ -35,14 +35,22 @@ Handler decode_barrier(Decoder& decoder) {
 
 void do_nothing(Warp& /*warp*/, const Instruction& /*instruction*/) {}
 
+template <Reach kReach>
+void fence_memory(Warp& warp, const Instruction& /*instruction*/) {
+  Cluster& cluster = warp.block().cluster;
+  cluster.barrier.fence(warp);
+  if (kReach == Reach::kDevice) cluster.history.fence();
+}
+
 Handler decode_memory_fence(Decoder& decoder) {
   if (decoder.take("mbarrier_init")) decoder.targets = kSinceSm90;
-  ignore_memory_order(decoder);
-  return do_nothing;
+  const Reach reach = take_memory_order(decoder);
+  if (reach == Reach::kBlock) return do_nothing;
+  return reach == Reach::kCluster ? fence_memory<Reach::kCluster> : fence_memory<Reach::kDevice>;
 }
 
 void fence_proxy(Warp& warp, const Instruction& /*instruction*/) {
-  warp.block().ordering.fence_proxy(warp.index(), warp.active());
+  warp.block().ordering.fence_proxy(warp.id(), warp.active());
 }
 
 Handler decode_proxy_fence(Decoder& decoder) {

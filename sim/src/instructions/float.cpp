@@ -36,12 +36,10 @@ void take_rounding(Decoder& decoder) {
   if (rounding >= 0) decoder.instruction.rounding = static_cast<Rounding>(rounding);
 }
 
-// The approximate forms get the host's accurate result, which is within their error bounds.
 template <class F, size_t... kSource>
 Handler decode_arithmetic(Decoder& decoder) {
   Instruction& instruction = decoder.instruction;
   take_rounding(decoder);
-  decoder.take_one_of({"approx", "full"});
   instruction.flush_subnormals = decoder.take("ftz");
   instruction.saturate = decoder.take("sat");
   const Handler handler = by_float_type(decoder.take_type(), [&]<class T>(T) -> Handler {
@@ -132,12 +130,6 @@ void add_float_opcodes(OpcodeTable& table) {
              [](auto a, auto b) { return std::isunordered(a, b) ? a + b : maximum(a, b); });
   add_row<1>(table, "rcp", [](auto a) { return 1 / a; });
   add_row<1>(table, "sqrt", [](auto a) { return std::sqrt(a); });
-  add_row<1>(table, "rsqrt", []<class T>(T a) { return static_cast<T>(1 / std::sqrt(double{a})); });
-  add_row<1>(table, "ex2", [](auto a) { return std::exp2(a); });
-  add_row<1>(table, "lg2", [](auto a) { return std::log2(a); });
-  add_row<1>(table, "sin", [](auto a) { return std::sin(a); });
-  add_row<1>(table, "cos", [](auto a) { return std::cos(a); });
-  add_row<1>(table, "tanh", [](auto a) { return std::tanh(a); });
   table.add("copysign", 3, decode_copysign);
 }
 

@@ -4,7 +4,7 @@
 #include "instructions/memory.h"
 #include "instructions/opcodes.h"
 #include "machine/addressing.h"
-#include "machine/block.h"
+#include "machine/cluster.h"
 
 namespace fusile::sim {
 namespace {
@@ -15,7 +15,8 @@ uint32_t word(const Warp& warp, const Operand& operand, int lane) {
 
 Mbarrier& barrier_of(Warp& warp, const Instruction& instruction, int operand, int lane) {
   const uint32_t address = shared_address(warp, instruction, instruction[operand], lane);
-  return warp.block().mbarriers.at(warp, lane_bit(lane), address);
+  const SharedPlace place = warp.block().cluster.visit(warp, lane_bit(lane), instruction, address);
+  return place.block.mbarriers.at(warp, lane_bit(lane), place.address);
 }
 
 void initialize(Warp& warp, const Instruction& instruction) {
@@ -47,7 +48,7 @@ void arrive(Warp& warp, const Instruction& instruction) {
     const uint32_t amount = instruction.operands.size() > 2 ? word(warp, instruction[2], lane) : 1;
     if (kExpectsBytes) barrier.expect_bytes(amount);
     Clock published;
-    warp.block().ordering.release(warp.index(), lane_bit(lane), published);
+    warp.block().ordering.release(warp.id(), lane_bit(lane), published);
     barrier.arrive(warp.thread(lane), kExpectsBytes ? 1 : static_cast<int>(amount), published);
   }
 }
@@ -58,7 +59,7 @@ void try_wait(Warp& warp, const Instruction& instruction) {
   Mbarrier& barrier = block.mbarriers.at(warp, warp.active(), warp.uniform(instruction[1]));
   const Clock* completed = barrier.try_wait(warp.uniform(instruction[2]));
   if (completed == nullptr) return warp.stall("an mbarrier");
-  block.ordering.acquire(warp.index(), warp.active(), *completed);
+  block.ordering.acquire(warp.id(), warp.active(), *completed);
   warp.set_predicate(instruction[0], kAllLanes);
 }
 

@@ -85,7 +85,7 @@ Handler decode_transfer(Decoder& decoder, int data, Choose choose) {
     if (bytes != kSectorBytes || instruction.space != Space::kGlobal) return nullptr;
     decoder.targets = kSinceSm100;
   }
-  ignore_memory_order(decoder);
+  take_memory_order(decoder);
   ignore_cache_hints(decoder);
   const Kind kind = type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned;
   if (type.bytes() == 1) return kind == Kind::kSigned ? choose(int8_t{}) : choose(uint8_t{});
@@ -167,9 +167,19 @@ void take_address_space(Decoder& decoder, int bytes) {
   if (space == Space::kGeneric || space == Space::kShared) decoder.note_shared_access(bytes);
 }
 
-void ignore_memory_order(Decoder& decoder) {
-  decoder.take_one_of({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"});
-  decoder.take_one_of({"cta", "cluster", "gpu", "gl", "sys"});
+Reach take_memory_order(Decoder& decoder, bool is_strong) {
+  MemoryOrder& order = decoder.instruction.order;
+  const bool is_both = decoder.take_one_of({"acq_rel", "sc"}) >= 0;
+  order.acquires = is_both || decoder.take("acquire");
+  order.releases = is_both || decoder.take("release");
+  const bool is_relaxed = decoder.take_one_of({"volatile", "relaxed"}) >= 0;
+  decoder.ignore({"weak", "gpu", "gl", "sys"});
+  const Reach scope = decoder.take("cta")       ? Reach::kBlock
+                      : decoder.take("cluster") ? Reach::kCluster
+                                                : Reach::kDevice;
+  order.is_strong =
+      scope != Reach::kBlock && (is_strong || is_relaxed || order.acquires || order.releases);
+  return scope;
 }
 
 void add_memory_opcodes(OpcodeTable& table) {

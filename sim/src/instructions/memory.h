@@ -8,8 +8,10 @@ namespace fusile::sim {
 // Takes the state space of an instruction that accesses `bytes` a lane.
 void take_address_space(Decoder& decoder, int bytes);
 
-// Takes .relaxed, .gpu and their like. Global memory is sequentially consistent here, and the race
-// detector gives them no credit.
-void ignore_memory_order(Decoder& decoder);
+// The scope of an access or a fence.
+enum class Reach : uint8_t { kBlock, kCluster, kDevice };
+
+// Sets the instruction's order. `is_strong` is for an opcode that is so without any modifier.
+Reach take_memory_order(Decoder& decoder, bool is_strong = false);
 
 }  // namespace fusile::sim

@@ -4,7 +4,7 @@
 #include "instructions/lanewise.h"
 #include "instructions/opcodes.h"
 #include "machine/addressing.h"
-#include "machine/block.h"
+#include "machine/cluster.h"
 
 namespace fusile::sim {
 namespace {
@@ -16,18 +16,22 @@ struct SpecialRegister {
 
 template <uint32_t Dim3::*kAxis>
 void thread_position(const Warp& warp, Row& values) {
-  const Dim3* positions = &warp.block().thread_positions[warp.thread(0)];
+  const Dim3* positions = &warp.block().thread_positions[size_t{kWarpSize} * warp.index()];
   for (int lane = 0; lane < kWarpSize; ++lane) values[lane] = positions[lane].*kAxis;
 }
 
-template <uint32_t Dim3::*kAxis>
-void block_position(const Warp& warp, Row& values) {
-  values.fill(warp.block().position.*kAxis);
-}
+// What is the same for all of a block's threads.
+Dim3 block_shape(const Block& block) { return block.launch.block; }
+Dim3 block_in_grid(const Block& block) { return block.position; }
+Dim3 blocks_in_grid(const Block& block) { return block.launch.grid; }
+Dim3 block_in_cluster(const Block& block) { return block.launch.cluster().position_of(block.rank); }
+Dim3 blocks_in_cluster(const Block& block) { return block.launch.cluster(); }
+Dim3 cluster_in_grid(const Block& block) { return block.cluster.position; }
+Dim3 clusters_in_grid(const Block& block) { return block.launch.clusters(); }
 
-template <Dim3 Launch::*kShape, uint32_t Dim3::*kAxis>
-void extent(const Warp& warp, Row& values) {
-  values.fill(warp.block().launch.*kShape.*kAxis);
+template <Dim3 (*kOf)(const Block&), uint32_t Dim3::*kAxis>
+void of_block(const Warp& warp, Row& values) {
+  values.fill(kOf(warp.block()).*kAxis);
 }
 
 void lane_index(const Warp& /*warp*/, Row& values) {
@@ -38,15 +42,30 @@ constexpr SpecialRegister kSpecialRegisters[] = {
     {"%tid.x", thread_position<&Dim3::x>},
     {"%tid.y", thread_position<&Dim3::y>},
     {"%tid.z", thread_position<&Dim3::z>},
-    {"%ctaid.x", block_position<&Dim3::x>},
-    {"%ctaid.y", block_position<&Dim3::y>},
-    {"%ctaid.z", block_position<&Dim3::z>},
-    {"%ntid.x", extent<&Launch::block, &Dim3::x>},
-    {"%ntid.y", extent<&Launch::block, &Dim3::y>},
-    {"%ntid.z", extent<&Launch::block, &Dim3::z>},
-    {"%nctaid.x", extent<&Launch::grid, &Dim3::x>},
-    {"%nctaid.y", extent<&Launch::grid, &Dim3::y>},
-    {"%nctaid.z", extent<&Launch::grid, &Dim3::z>},
+    {"%ntid.x", of_block<block_shape, &Dim3::x>},
+    {"%ntid.y", of_block<block_shape, &Dim3::y>},
+    {"%ntid.z", of_block<block_shape, &Dim3::z>},
+    {"%ctaid.x", of_block<block_in_grid, &Dim3::x>},
+    {"%ctaid.y", of_block<block_in_grid, &Dim3::y>},
+    {"%ctaid.z", of_block<block_in_grid, &Dim3::z>},
+    {"%nctaid.x", of_block<blocks_in_grid, &Dim3::x>},
+    {"%nctaid.y", of_block<blocks_in_grid, &Dim3::y>},
+    {"%nctaid.z", of_block<blocks_in_grid, &Dim3::z>},
+    {"%cluster_ctaid.x", of_block<block_in_cluster, &Dim3::x>},
+    {"%cluster_ctaid.y", of_block<block_in_cluster, &Dim3::y>},
+    {"%cluster_ctaid.z", of_block<block_in_cluster, &Dim3::z>},
+    {"%cluster_nctaid.x", of_block<blocks_in_cluster, &Dim3::x>},
+    {"%cluster_nctaid.y", of_block<blocks_in_cluster, &Dim3::y>},
+    {"%cluster_nctaid.z", of_block<blocks_in_cluster, &Dim3::z>},
+    {"%clusterid.x", of_block<cluster_in_grid, &Dim3::x>},
+    {"%clusterid.y", of_block<cluster_in_grid, &Dim3::y>},
+    {"%clusterid.z", of_block<cluster_in_grid, &Dim3::z>},
+    {"%nclusterid.x", of_block<clusters_in_grid, &Dim3::x>},
+    {"%nclusterid.y", of_block<clusters_in_grid, &Dim3::y>},
+    {"%nclusterid.z", of_block<clusters_in_grid, &Dim3::z>},
+    {"%cluster_ctarank", [](const Warp& warp, Row& values) { values.fill(warp.block().rank); }},
+    {"%cluster_nctarank",
+     [](const Warp& warp, Row& values) { values.fill(warp.block().cluster.blocks.size()); }},
     {"%laneid", lane_index},
     {"WARP_SZ", [](const Warp& /*warp*/, Row& values) { values.fill(kWarpSize); }},
 };

@@ -4,7 +4,7 @@
 #include "instructions/lanewise.h"
 #include "instructions/opcodes.h"
 #include "machine/addressing.h"
-#include "machine/block.h"
+#include "machine/cluster.h"
 
 namespace fusile::sim {
 namespace {
@@ -36,17 +36,33 @@ TensorCopy describe_copy(Warp& warp, const Instruction& instruction, int lane, i
     copy.corner[i] = from_bits<int32_t>(warp.read(instruction[map + 1 + i])[lane]);
   }
   copy.shared_address = shared_address(warp, instruction, instruction[tile], lane);
-  copy.thread = warp.thread(lane);
+  copy.warp = &warp;
+  copy.lane = lane;
   copy.instruction = &instruction;
   return copy;
 }
 
-// [tile], [map, {coordinates}], [mbarrier]
+// [tile], [map, {coordinates}], [mbarrier], and for a multicast a mask of ranks
+template <bool kMulticasts>
 void load_box(Warp& warp, const Instruction& instruction) {
+  Block& block = warp.block();
   for (const int lane : Lanes{warp.active()}) {
-    warp.block().tensor_copies.start_load(
-        describe_copy(warp, instruction, lane, 1, 0),
-        shared_address(warp, instruction, instruction[2 + instruction.count], lane));
+    const auto place_of = [&](uint32_t address) {
+      return block.cluster.visit(warp, lane_bit(lane), instruction, address);
+    };
+    TensorCopy copy = describe_copy(warp, instruction, lane, 1, 0);
+    const SharedPlace tile = place_of(copy.shared_address);
+    const SharedPlace mbarrier =
+        place_of(shared_address(warp, instruction, instruction[2 + instruction.count], lane));
+    if (&tile.block != &mbarrier.block) {
+      fail_in(warp.thread(lane), Status::kIllegalAddress,
+              "a TMA load's tile and mbarrier are in different blocks");
+    }
+    copy.shared_address = tile.address;
+    const uint32_t ranks =
+        kMulticasts ? from_bits<uint16_t>(warp.read(instruction[3 + instruction.count])[lane])
+                    : uint32_t{1} << tile.block.rank;
+    block.tensor_copies.start_load(copy, mbarrier.address, ranks);
   }
 }
 
@@ -67,7 +83,9 @@ Handler decode_copy(Decoder& decoder) {
   const Space from = decoder.take_space();
   if (to == Space::kShared && from == Space::kGlobal) {
     const bool is_whole = decoder.width_of(1) == 1 + instruction.count;
-    return is_whole && decoder.take("mbarrier::complete_tx::bytes") ? load_box : nullptr;
+    if (!is_whole || !decoder.take("mbarrier::complete_tx::bytes")) return nullptr;
+    return instruction.spans_cluster && decoder.take("multicast::cluster") ? load_box<true>
+                                                                           : load_box<false>;
   }
   const bool is_store = to == Space::kGlobal && from == Space::kShared;
   const bool is_whole = decoder.width_of(0) == 1 + instruction.count;

@@ -94,8 +94,8 @@ void synchronize(Warp& warp, const Instruction& instruction) {
   Ordering& ordering = warp.block().ordering;
   for_each_team(warp, instruction, [&](Mask team) {
     Clock clock;
-    ordering.release(warp.index(), team, clock);
-    ordering.adopt(warp.index(), team, ordering.share(std::move(clock)));
+    ordering.release(warp.id(), team, clock);
+    ordering.adopt(warp.id(), team, ordering.share(std::move(clock)));
   });
 }
 

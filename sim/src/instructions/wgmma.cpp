@@ -127,7 +127,7 @@ class Product {
       for (int k = 0; k < kDepth; k += layout.is_mn_major() ? 1 : kChunk) {
         std::array<uint32_t, kChunk / kPerWord> words{};
         for (const Warp& warp : readers) {
-          const SharedAccess access{warp.index(), kAllLanes, stamp_, true};
+          const SharedAccess access{warp.id(), kAllLanes, stamp_, true};
           std::memcpy(words.data(),
                       block_.shared.access(access, layout.address(first + i, k), kChunkBytes),
                       kChunkBytes);
@@ -226,7 +226,7 @@ void wait(Warp& warp, const Instruction& instruction) {
   Clock clock;
   clock.learn(block.warpgroups.tensor_cores(warp),
               warp.wgmma_registers.wait(warp.uniform(instruction[0])));
-  block.ordering.acquire(warp.index(), kAllLanes, clock);
+  block.ordering.acquire(warp.id(), kAllLanes, clock);
 }
 
 template <bool kIncreases>

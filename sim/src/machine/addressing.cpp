@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "machine/block.h"
+#include "machine/cluster.h"
 #include "machine/traffic.h"
 
 namespace fusile::sim {
@@ -51,7 +51,7 @@ class Locator {
   Locator(Warp& warp, const Instruction& instruction, const Request& request, Pointers& pointers)
       : warp_(warp),
         block_(warp.block()),
-        line_(instruction.line),
+        instruction_(instruction),
         use_(request.use),
         width_(request.width),
         is_collective_(request.is_collective),
@@ -68,13 +68,17 @@ class Locator {
     if (space == Space::kLocal) return in_local(addresses, lanes);
     if (space == Space::kParam) return in_parameters(addresses, lanes);
     const GlobalTraffic traffic = in_global(addresses, lanes);
-    if (space == Space::kGlobal) count(traffic);
+    if (space != Space::kGlobal) return;
+    block_.cluster.history.access({warp_, lanes, instruction_, use_}, addresses, width_);
+    count(traffic);
   }
 
   void locate_partly(const Row& addresses, Mask lanes, const Sizes& sizes) {
     check_alignment(addresses, lanes);
     for (const int lane : Lanes{lanes}) {
       block_.global.check(addresses[lane], sizes[lane], warp_.thread(lane));
+      block_.cluster.history.access({warp_, lane_bit(lane), instruction_, use_}, addresses[lane],
+                                    sizes[lane]);
       pointers_[lane] = host_pointer(addresses[lane]);
     }
     GlobalTraffic traffic = global_traffic(addresses, lanes, width_);
@@ -150,10 +154,12 @@ class Locator {
       const uint64_t address = addresses[first_lane(lanes)];
       const Mask together = use_ == Use::kRead ? leading_run(addresses, lanes) : lanes & -lanes;
       const Mask users = is_collective_ ? kAllLanes : together;
-      const Stamp stamp{static_cast<Agent>(warp_.thread(0)), users, block_.ordering.now(), line_,
-                        use_};
-      std::byte* pointer = block_.shared.access({warp_.index(), users, stamp, false, together},
-                                                static_cast<uint32_t>(address), width_);
+      const Stamp stamp{static_cast<Agent>(warp_.thread(0)), users, block_.ordering.now(),
+                        instruction_.line, use_};
+      const SharedPlace place =
+          block_.cluster.visit(warp_, users, instruction_, static_cast<uint32_t>(address));
+      std::byte* pointer = place.block.shared.access({warp_.id(), users, stamp, false, together},
+                                                     place.address, width_);
       for (const int lane : Lanes{together}) pointers_[lane] = pointer;
       lanes &= ~together;
     }
@@ -188,7 +194,7 @@ class Locator {
 
   Warp& warp_;
   Block& block_;
-  int line_;
+  const Instruction& instruction_;
   Use use_;
   int width_;
   bool is_collective_;

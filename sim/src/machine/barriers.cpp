@@ -28,12 +28,12 @@ void Barriers::arrive(Warp& warp, uint32_t id, std::optional<uint32_t> threads) 
   }
   barrier.threads = threads;
   barrier.waiting.push_back(&warp);
-  block_.ordering.release(warp.index(), warp.active(), barrier.clock);
+  block_.ordering.release(warp.id(), warp.active(), barrier.clock);
   complete_if_full(barrier);
 }
 
 void Barriers::note_exit(const Warp& warp) {
-  if (!block_.shared.empty()) block_.ordering.release(warp.index(), warp.active(), exited_);
+  if (!block_.shared.empty()) block_.ordering.release(warp.id(), warp.active(), exited_);
   if (warp.live() != 0) return;
   --live_warps_;
   for (Barrier& barrier : barriers_) {
@@ -51,7 +51,7 @@ void Barriers::complete_if_full(Barrier& barrier) {
   }
   const SharedClock clock = block_.ordering.share(std::move(barrier.clock));
   for (Warp* warp : barrier.waiting) {
-    block_.ordering.adopt(warp->index(), kAllLanes, clock);
+    block_.ordering.adopt(warp->id(), kAllLanes, clock);
     warp->resume();
   }
   barrier = {};

@@ -21,6 +21,7 @@ class Barriers {
   // The last warp to arrive resumes them all. By default, all threads that have not exited meet.
   void arrive(Warp& warp, uint32_t id, std::optional<uint32_t> threads);
   void note_exit(const Warp& warp);
+  const Clock& known_at_exit() const { return exited_; }
 
  private:
   struct Barrier {

@@ -1,8 +1,9 @@
 #include "machine/block.h"
 
 #include <algorithm>
-#include <cfenv>
 #include <utility>
+
+#include "machine/cluster.h"
 
 namespace fusile::sim {
 namespace {
@@ -10,46 +11,15 @@ namespace {
 // Some ten seconds of simulation, and far more than any block of a test executes.
 constexpr uint64_t kMaxInstructionsPerBlock = uint64_t{1} << 28;
 
-// The caller may have chosen to flush subnormals or to round otherwise.
-class DefaultFloatEnvironment {
- public:
-  DefaultFloatEnvironment() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  DefaultFloatEnvironment(const DefaultFloatEnvironment&) = delete;
-  DefaultFloatEnvironment& operator=(const DefaultFloatEnvironment&) = delete;
-  ~DefaultFloatEnvironment() { std::fesetenv(&saved_); }
-
- private:
-  std::fenv_t saved_{};
-};
-
-// Odd numbers come before even ones. A kernel that counts on a neighbouring block or warp having
-// run, or not having run, then gives a wrong result whichever neighbour it is.
-uint64_t whose_turn(uint64_t turn, uint64_t count) {
-  return turn < count / 2 ? 2 * turn + 1 : 2 * (turn - count / 2);
-}
-
-// On one line, and without the middle of a long list of registers.
-std::string quote(std::string_view source) {
-  constexpr size_t kKept = 80;
-  std::string line;
-  for (const char c : source) {
-    if (c > ' ' || !line.ends_with(' ')) line += std::max(c, ' ');
-  }
-  if (line.size() > 2 * kKept) line.replace(kKept, line.size() - 2 * kKept, " ... ");
-  return line;
-}
-
 }  // namespace
 
-void append(std::string& out, Dim3 dim) { out += text("(", dim.x, ", ", dim.y, ", ", dim.z, ")"); }
-
-Block::Block(Launch& to_run, GlobalMemory& memory, FusileSimCounters& totals)
-    : launch(to_run),
-      global(memory),
-      counters(totals),
+Block::Block(Cluster& owner, uint32_t rank_in_cluster)
+    : cluster(owner),
+      launch(owner.launch),
+      global(owner.global),
+      counters(owner.counters),
+      ordering(owner.ordering),
+      rank(rank_in_cluster),
       shared(ordering, launch.kernel.static_shared_bytes + launch.dynamic_shared_bytes,
              launch.kernel.narrowest_shared_access),
       barriers(*this),
@@ -63,42 +33,42 @@ Block::Block(Launch& to_run, GlobalMemory& memory, FusileSimCounters& totals)
   for (uint64_t i = 0; i < lanes / kWarpSize; ++i) warps.emplace_back(*this, static_cast<int>(i));
 }
 
-void Block::start() {
+void Block::start(Dim3 block_position) {
+  position = block_position;
+  visits_.clear();
   instructions_at_start_ = counters.warp_instructions;
-  ordering.start_block(static_cast<int>(warps.size()));
   barriers.reset();
   mbarriers.reset();
   thread_copies.reset();
   warpgroups.reset();
   const auto threads = static_cast<int>(launch.block.volume());
-  for (Warp& warp : warps) warp.start(lanes_below(threads - warp.thread(0)));
+  for (Warp& warp : warps) warp.start(lanes_below(threads - warp.index() * kWarpSize));
 }
 
-void Block::run(Dim3 block_position) {
-  position = block_position;
-  start();
-  while (std::ranges::any_of(warps, &Warp::live)) {
-    bool progressed = false;
-    for (size_t turn = 0; turn < warps.size(); ++turn) {
-      progressed |= warps[whose_turn(turn, warps.size())].run();
-    }
-    if (!progressed && !tensor_copies.finish_an_awaited_load()) report_deadlock();
+bool Block::is_live() const { return std::ranges::any_of(warps, &Warp::live); }
+
+bool Block::run() {
+  bool progressed = false;
+  for (size_t turn = 0; turn < warps.size(); ++turn) {
+    progressed |= warps[whose_turn(turn, warps.size())].run();
   }
+  return progressed;
+}
+
+void Block::note_visitors(const Warp& warp, Mask lanes, const Instruction& instruction) {
+  for (const int lane : Lanes{lanes}) visits_[warp.thread(lane)] = {ordering.now(), &instruction};
+}
+
+void Block::finish() {
   tensor_copies.finish_block();
   thread_copies.finish_block();
-}
-
-void Block::report(const Error& error, int default_thread, const Instruction& instruction) const {
-  const int thread = error.thread >= 0 ? error.thread : default_thread;
-  fail(error.status, "kernel ", launch.kernel.name, ", block ", position, ", thread ",
-       thread_positions[thread], ": ", error.what(), "\n  PTX line ", instruction.line, ": ",
-       quote(instruction.source));
-}
-
-void Block::report_deadlock() const {
-  std::string waits;
-  for (const Warp& warp : warps) waits += warp.describe_wait();
-  std::ranges::find_if(warps, &Warp::live)->report_deadlock(waits + mbarriers.describe_awaited());
+  for (const auto& [thread, visit] : visits_) {
+    if (barriers.known_at_exit().known(thread) >= visit.time) continue;
+    cluster.report(
+        Error(Status::kLaunchFailed,
+              text("block ", position, " may exit before this use of its shared memory")),
+        thread, *visit.instruction);
+  }
 }
 
 void Block::check_for_endless_loop() const {
@@ -121,15 +91,5 @@ WarpStorage Block::borrow_storage() {
 }
 
 void Block::return_storage(WarpStorage storage) { spare_storage_.push_back(std::move(storage)); }
-
-void run_grid(Launch& launch, GlobalMemory& memory, FusileSimCounters& counters) {
-  const DefaultFloatEnvironment environment;
-  Block block(launch, memory, counters);
-  ++counters.launches;
-  const uint64_t blocks = launch.grid.volume();
-  for (uint64_t turn = 0; turn < blocks; ++turn) {
-    block.run(launch.grid.position_of(whose_turn(turn, blocks)));
-  }
-}
 
 }  // namespace fusile::sim

@@ -1,14 +1,16 @@
-// Runs the blocks of a launch, one after another.
+// One block: its warps, its shared memory, and the hardware that they share.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "error.h"
 #include "fusile_sim.h"
 #include "machine/barriers.h"
 #include "machine/global_memory.h"
+#include "machine/launch.h"
 #include "machine/mbarriers.h"
 #include "machine/ordering.h"
 #include "machine/shared_memory.h"
@@ -19,50 +21,40 @@
 
 namespace fusile::sim {
 
-struct Dim3 {
-  uint32_t x = 1;
-  uint32_t y = 1;
-  uint32_t z = 1;
+class Cluster;
 
-  uint64_t volume() const { return uint64_t{x} * y * z; }
-  Dim3 position_of(uint64_t index) const {
-    return {static_cast<uint32_t>(index % x), static_cast<uint32_t>(index / x % y),
-            static_cast<uint32_t>(index / x / y)};
-  }
-};
-
-void append(std::string& out, Dim3 dim);
-
-struct Launch {
-  const Kernel& kernel;
-  Dim3 grid;
-  Dim3 block;
-  uint32_t dynamic_shared_bytes = 0;
-  std::vector<std::byte> parameters;
-};
+// Odd numbers come before even ones. A kernel that counts on a neighbouring block or warp having
+// run, or not having run, then gives a wrong result whichever neighbour it is.
+constexpr uint64_t whose_turn(uint64_t turn, uint64_t count) {
+  return turn < count / 2 ? 2 * turn + 1 : 2 * (turn - count / 2);
+}
 
 class Block {
  public:
-  Block(Launch& to_run, GlobalMemory& memory, FusileSimCounters& totals);
+  Block(Cluster& owner, uint32_t rank_in_cluster);
 
-  // Each warp runs for as long as it can before the next has a turn.
-  void run(Dim3 block_position);
+  void start(Dim3 block_position);
+  // Gives each warp one turn, which lasts until it must wait. Returns whether any got further.
+  bool run();
+  bool is_live() const;
+  // Fails if a copy or another block may still have been using its shared memory when it exited.
+  void finish();
 
-  // Rethrows an error with the kernel, block, thread and instruction in its message.
-  [[noreturn]] void report(const Error& error, int default_thread,
-                           const Instruction& instruction) const;
+  void note_visitors(const Warp& warp, Mask lanes, const Instruction& instruction);
   void check_for_endless_loop() const;
 
   WarpStorage borrow_storage();
   void return_storage(WarpStorage storage);
 
+  Cluster& cluster;
   Launch& launch;
   GlobalMemory& global;
   FusileSimCounters& counters;
+  Ordering& ordering;
+  uint32_t rank;
   Dim3 position;
   std::vector<Dim3> thread_positions;
   std::vector<Warp> warps;
-  Ordering ordering;
   SharedMemory shared;
   Barriers barriers;
   Mbarriers mbarriers;
@@ -71,13 +63,14 @@ class Block {
   Warpgroups warpgroups;
 
  private:
-  void start();
-  [[noreturn]] void report_deadlock() const;
+  struct Visit {
+    Time time;
+    const Instruction* instruction;
+  };
 
+  std::map<int, Visit> visits_;  // The latest of each thread of another block.
   std::vector<WarpStorage> spare_storage_;
   uint64_t instructions_at_start_ = 0;
 };
-
-void run_grid(Launch& launch, GlobalMemory& memory, FusileSimCounters& counters);
 
 }  // namespace fusile::sim

@@ -79,7 +79,7 @@ void Mbarriers::initialize(const Warp& warp, int lane, uint32_t address, uint32_
                     .time = kNever,
                     .line = line,
                     .use = Use::kWrite};
-  block_.shared.access({warp.index(), lane_bit(lane), stamp}, address, kBytes);
+  block_.shared.access({warp.id(), lane_bit(lane), stamp}, address, kBytes);
   const Agent copies = ordering.new_agent("a TMA load");
   barriers_.try_emplace(address, copies, thread, ordering.now(), arrivals);
 }
@@ -112,11 +112,11 @@ Mbarrier& Mbarriers::at(const Warp& warp, Mask lanes, uint32_t address) {
             "no mbarrier has been initialized at shared offset ",
             static_cast<int32_t>(address - kSharedBase));
   }
-  if (const Mask racing = block_.ordering.unaware(warp.index(), lanes, barrier->initializer_,
+  if (const Mask racing = block_.ordering.unaware(warp.id(), lanes, barrier->initializer_,
                                                   barrier->initialized_at_)) {
     fail_in(warp.thread(first_lane(racing)), Status::kLaunchFailed,
-            "shared-memory race: no barrier orders this after the mbarrier.init by thread ",
-            barrier->initializer_);
+            "shared-memory race: no barrier orders this after the mbarrier.init by ",
+            block_.ordering.name_of(barrier->initializer_));
   }
   return *barrier;
 }

@@ -33,11 +33,15 @@ void Clock::join(const Clock& other) {
   raise_all(fenced_, other.fenced_);
 }
 
-void Ordering::start_block(int warps) {
-  views_.resize(warps);
+Ordering::Ordering(int blocks, int warps_in_block)
+    : blocks_(blocks),
+      warps_in_block_(warps_in_block),
+      views_(static_cast<size_t>(blocks) * warps_in_block) {}
+
+void Ordering::start_cluster() {
   for (std::vector<View>& views : views_) views.assign(1, {kAllLanes, blank_});
-  agent_names_.clear();
-  block_start_ = ++now_;
+  agent_names_.assign(blocks_, "a block");
+  cluster_start_ = ++now_;
 }
 
 Agent Ordering::new_agent(std::string name) {
@@ -46,8 +50,9 @@ Agent Ordering::new_agent(std::string name) {
 }
 
 std::string Ordering::name_of(Agent agent) const {
-  if (is_thread(agent)) return text("thread ", agent);
-  return agent_names_[agent - views_.size() * kWarpSize];
+  if (!is_thread(agent)) return agent_names_[agent - views_.size() * kWarpSize];
+  const Agent threads = warps_in_block_ * kWarpSize;
+  return text("thread ", agent % threads, blocks_ > 1 ? text(" of rank ", agent / threads) : "");
 }
 
 SharedClock Ordering::share(Clock clock) {
@@ -61,6 +66,7 @@ void Ordering::release(int warp, Mask lanes, Clock& clock) {
     clock.join(*view.clock);
     clock.last_joined_ = view.clock->serial_;
   }
+  if (blocks_ > 1) clock.learn(block_agent(warp / warps_in_block_), now_);
   raise_lanes(clock.known_, warp, lanes, tick());
 }
 

@@ -1,4 +1,4 @@
-// The happens-before relation within a block, kept as vector clocks.
+// The happens-before relation within a cluster, kept as vector clocks.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +11,18 @@
 
 namespace fusile::sim {
 
-// Something that accesses memory: a thread, by its index in the block, or asynchronous hardware.
+// Something that accesses memory: a thread, by its index in the cluster, or asynchronous hardware.
+// Warps are numbered through the cluster too.
 using Agent = uint32_t;
 
 using Time = uint32_t;
 inline constexpr Time kNever = std::numeric_limits<Time>::max();
+
+enum class Use : uint8_t { kRead, kWrite, kAtomic };
+
+constexpr const char* name_of(Use use) {
+  return use == Use::kRead ? "read" : use == Use::kWrite ? "write" : "atomic update";
+}
 
 // For each agent, the time up to which its accesses are known to have finished.
 class Clock {
@@ -42,20 +49,27 @@ using SharedClock = std::shared_ptr<const Clock>;
 
 class Ordering {
  public:
-  void start_block(int warps);
+  Ordering(int blocks, int warps_in_block);
 
-  // Time runs on from block to block, so that what earlier blocks left needs no erasing.
+  void start_cluster();
+  int warps() const { return static_cast<int>(views_.size()); }
+
+  // Time runs on from cluster to cluster, so that what earlier ones left needs no erasing.
   Time now() const { return now_; }
-  Time block_start() const { return block_start_; }
+  Time cluster_start() const { return cluster_start_; }
   Time tick() { return now_++; }
 
-  // After a barrier of the whole block, every thread knows all that any thread has done so far.
-  // Asking this first spares most accesses a look at the clocks.
-  void settle() { settled_before_ = now_; }
+  // After a barrier of a block that is alone in its cluster, every thread knows all that any thread
+  // has done so far. Asking this first spares most accesses a look at the clocks.
+  void settle() {
+    if (blocks_ == 1) settled_before_ = now_;
+  }
   bool is_settled(Agent agent, Time time) const {
     return time < settled_before_ && is_thread(agent);
   }
 
+  // A block as a whole. Its time is that of the latest release by any of its threads.
+  Agent block_agent(uint32_t rank) const { return warps() * kWarpSize + rank; }
   Agent new_agent(std::string name);
   bool is_thread(Agent agent) const { return agent < views_.size() * kWarpSize; }
   std::string name_of(Agent agent) const;
@@ -89,11 +103,13 @@ class Ordering {
   template <class Change>
   void update(int warp, Mask lanes, Change change);
 
+  int blocks_;
+  int warps_in_block_;
   std::vector<std::vector<View>> views_;  // For each warp, a partition of its lanes.
   std::vector<std::string> agent_names_;
   SharedClock blank_ = std::make_shared<Clock>();
   Time now_ = 1;
-  Time block_start_ = 1;
+  Time cluster_start_ = 1;
   Time settled_before_ = 1;
   uint64_t serials_ = 0;
 };

@@ -6,10 +6,6 @@
 namespace fusile::sim {
 namespace {
 
-const char* name_of(Use use) {
-  return use == Use::kRead ? "read" : use == Use::kWrite ? "write" : "atomic update";
-}
-
 int culprit(const SharedAccess& access, Mask lanes) {
   const Mask addressers = lanes & access.addressers;
   return access.warp * kWarpSize + first_lane(addressers != 0 ? addressers : lanes);
@@ -47,7 +43,7 @@ std::byte* SharedMemory::overwrite(const Stamp& stamp, uint32_t address, uint32_
 
 void SharedMemory::check(const SharedAccess& access, const Cell& cell, uint32_t address) const {
   const Use use = access.stamp.use;
-  if (cell.write.time < ordering_.block_start()) {
+  if (cell.write.time < ordering_.cluster_start()) {
     if (use == Use::kWrite) return;
     fail_in(culprit(access, access.lanes), Status::kLaunchFailed, name_of(use),
             " of unwritten shared memory at offset ", address - kSharedBase);
@@ -76,8 +72,8 @@ void SharedMemory::check_after(const SharedAccess& access, const Stamp& earlier,
     if (const Mask racing = ordering_.unfenced(access.warp, access.lanes, agent, earlier.time)) {
       fail_in(culprit(access, racing), Status::kLaunchFailed,
               "missing fence.proxy.async between the write to shared offset ",
-              address - kSharedBase, " by thread ", agent, " at PTX line ", earlier.line,
-              " and this asynchronous ", name_of(access.stamp.use));
+              address - kSharedBase, " by ", ordering_.name_of(agent), " at PTX line ",
+              earlier.line, " and this asynchronous ", name_of(access.stamp.use));
     }
   }
 }

@@ -9,8 +9,6 @@
 
 namespace fusile::sim {
 
-enum class Use : uint8_t { kRead, kWrite, kAtomic };
-
 // The record of an access.
 struct Stamp {
   Agent agent = 0;  // With `others`, bit i of which stands for agent + i.

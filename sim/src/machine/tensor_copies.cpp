@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "machine/block.h"
+#include "machine/cluster.h"
 
 namespace fusile::sim {
 namespace {
@@ -43,29 +43,45 @@ uint32_t chunk_address(const TensorCopy& copy, uint32_t offset) {
 
 }  // namespace
 
+int TensorCopy::thread() const { return warp->thread(lane); }
+
 void TensorCopies::check(const TensorCopy& copy) {
   if (copy.shared_address % kSharedAlignment != 0) {
-    fail_in(copy.thread, Status::kMisalignedAddress, "misaligned TMA copy: shared address ",
+    fail_in(copy.thread(), Status::kMisalignedAddress, "misaligned TMA copy: shared address ",
             Hex{copy.shared_address}, " is not a multiple of 128");
   }
   if (copy.corner[0] * copy.map.strides[0] % kChunkBytes != 0) {
-    fail_in(copy.thread, Status::kMisalignedAddress, "misaligned TMA copy: inner coordinate ",
+    fail_in(copy.thread(), Status::kMisalignedAddress, "misaligned TMA copy: inner coordinate ",
             copy.corner[0], " is not a multiple of 16 bytes");
   }
   ++block_.counters.tma_copies;
 }
 
 std::byte* TensorCopies::access_chunk(const TensorCopy& copy, const Stamp& stamp, uint32_t offset) {
-  const SharedAccess access{copy.thread / kWarpSize, lane_bit(copy.thread % kWarpSize), stamp,
-                            true};
+  const SharedAccess access{copy.warp->id(), lane_bit(copy.lane), stamp, true};
   return block_.shared.access(access, chunk_address(copy, offset), kChunkBytes);
 }
 
-void TensorCopies::start_load(const TensorCopy& copy, uint32_t mbarrier) {
+void TensorCopies::access_global(const TensorCopy& copy, Use use) {
+  for_each_row(copy, [&](uint64_t /*offset*/, uint64_t address, uint64_t bytes) {
+    block_.global.check(address, bytes, copy.thread());
+    block_.cluster.history.access({*copy.warp, lane_bit(copy.lane), *copy.instruction, use},
+                                  address, bytes);
+    (use == Use::kRead ? block_.counters.bytes_loaded : block_.counters.bytes_stored) += bytes;
+  });
+}
+
+void TensorCopies::start_load(const TensorCopy& copy, uint32_t mbarrier, uint32_t ranks) {
   check(copy);
-  const Warp& warp = block_.warps[copy.thread / kWarpSize];
-  const Agent agent =
-      block_.mbarriers.at(warp, lane_bit(copy.thread % kWarpSize), mbarrier).agent();
+  access_global(copy, Use::kRead);
+  for (const int rank : Lanes{ranks}) {
+    block_.cluster.visit(*copy.warp, lane_bit(copy.lane), rank)
+        .tensor_copies.expect_load(copy, mbarrier);
+  }
+}
+
+void TensorCopies::expect_load(const TensorCopy& copy, uint32_t mbarrier) {
+  const Agent agent = block_.mbarriers.at(*copy.warp, lane_bit(copy.lane), mbarrier).agent();
   const Stamp stamp{
       .agent = agent, .time = kNever, .line = copy.instruction->line, .use = Use::kWrite};
   for (uint32_t offset = 0; offset < copy.map.box_bytes(); offset += kChunkBytes) {
@@ -83,7 +99,7 @@ bool TensorCopies::finish_an_awaited_load() {
   try {
     finish_load(*load);
   } catch (const Error& error) {
-    block_.report(error, load->copy.thread, *load->copy.instruction);
+    block_.cluster.report(error, load->copy.thread(), *load->copy.instruction);
   }
   loads_.erase(load);
   return true;
@@ -94,9 +110,7 @@ void TensorCopies::finish_load(const Load& load) {
   std::vector<std::byte> box(copy.map.box_bytes(),
                              copy.map.fills_with_nan ? std::byte{0xff} : std::byte{0});
   for_each_row(copy, [&](uint64_t offset, uint64_t address, uint64_t bytes) {
-    block_.global.check(address, bytes);
     std::memcpy(&box[offset], host_pointer(address), bytes);
-    block_.counters.bytes_loaded += bytes;
   });
   Mbarrier& barrier = *block_.mbarriers.find(load.mbarrier);
   const Stamp stamp{.agent = barrier.agent(),
@@ -113,7 +127,8 @@ void TensorCopies::finish_load(const Load& load) {
 TensorCopies::StoreQueue& TensorCopies::queue_of(int thread) {
   const auto [entry, is_new] = store_queues_.try_emplace(thread);
   if (is_new) {
-    entry->second.agent = block_.ordering.new_agent(text("a TMA store of thread ", thread));
+    entry->second.agent =
+        block_.ordering.new_agent("a TMA store of " + block_.ordering.name_of(thread));
   }
   return entry->second;
 }
@@ -121,12 +136,10 @@ TensorCopies::StoreQueue& TensorCopies::queue_of(int thread) {
 void TensorCopies::start_store(const TensorCopy& copy) {
   check(copy);
   if (std::ranges::min(copy.corner) < 0) {
-    fail_in(copy.thread, Status::kIllegalAddress, "a TMA store starts at a negative coordinate");
+    fail_in(copy.thread(), Status::kIllegalAddress, "a TMA store starts at a negative coordinate");
   }
-  for_each_row(copy, [&](uint64_t /*offset*/, uint64_t address, uint64_t bytes) {
-    block_.global.check(address, bytes, copy.thread);
-  });
-  StoreQueue& queue = queue_of(copy.thread);
+  access_global(copy, Use::kWrite);
+  StoreQueue& queue = queue_of(copy.thread());
   Store store{copy, queue.committed + 1, {}};
   const Stamp stamp{.agent = queue.agent, .time = store.group, .line = copy.instruction->line};
   for (uint32_t offset = 0; offset < copy.map.box_bytes(); offset += kChunkBytes) {
@@ -155,7 +168,6 @@ void TensorCopies::write_stores(StoreQueue& queue, Time last_group) {
     const Store& store = queue.stores.front();
     for_each_row(store.copy, [&](uint64_t offset, uint64_t address, uint64_t bytes) {
       std::memcpy(host_pointer(address), &store.box[offset], bytes);
-      block_.counters.bytes_stored += bytes;
     });
     queue.stores.pop_front();
   }
@@ -163,7 +175,7 @@ void TensorCopies::write_stores(StoreQueue& queue, Time last_group) {
 
 void TensorCopies::finish_block() {
   const auto report = [&](const TensorCopy& copy, const char* message) {
-    block_.report(Error(Status::kLaunchFailed, message), copy.thread, *copy.instruction);
+    block_.cluster.report(Error(Status::kLaunchFailed, message), copy.thread(), *copy.instruction);
   };
   if (!loads_.empty()) {
     report(loads_.front().copy, "the block exited with a TMA load in flight; wait on its mbarrier");

@@ -15,22 +15,27 @@
 namespace fusile::sim {
 
 class Block;
+class Warp;
 struct Instruction;
 
 struct TensorCopy {
   TensorMap map;
   std::array<int32_t, kMaxTensorRank> corner{};
   uint32_t shared_address = 0;
-  int thread = 0;
+  const Warp* warp = nullptr;
+  int lane = 0;
   const Instruction* instruction = nullptr;
+
+  int thread() const;
 };
 
 class TensorCopies {
  public:
   explicit TensorCopies(Block& block) : block_(block) {}
 
-  // A load lands only when no thread can run and one is waiting on its mbarrier.
-  void start_load(const TensorCopy& copy, uint32_t mbarrier);
+  // A load goes to the blocks whose ranks are the bits of `ranks`. It lands in each only when no
+  // thread can run and one is waiting on that block's mbarrier.
+  void start_load(const TensorCopy& copy, uint32_t mbarrier, uint32_t ranks);
   bool finish_an_awaited_load();
 
   // A store holds its shared bytes until its thread waits for its group, and reaches global memory
@@ -63,6 +68,8 @@ class TensorCopies {
 
   void check(const TensorCopy& copy);
   std::byte* access_chunk(const TensorCopy& copy, const Stamp& stamp, uint32_t offset);
+  void access_global(const TensorCopy& copy, Use use);
+  void expect_load(const TensorCopy& copy, uint32_t mbarrier);
   void finish_load(const Load& load);
   void write_stores(StoreQueue& queue, Time last_group);
   StoreQueue& queue_of(int thread);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "machine/block.h"
+#include "machine/cluster.h"
 
 namespace fusile::sim {
 
@@ -12,7 +12,7 @@ Agent ThreadCopies::first_agent(const Warp& warp) {
   std::optional<Agent>& first = queues_[warp.index()].first_agent;
   if (first) return *first;
   const auto new_agent = [&](int lane) {
-    return block_.ordering.new_agent(text("a cp.async of thread ", warp.thread(lane)));
+    return block_.ordering.new_agent("a cp.async of " + block_.ordering.name_of(warp.thread(lane)));
   };
   first = new_agent(0);
   for (int lane = 1; lane < kWarpSize; ++lane) new_agent(lane);
@@ -61,9 +61,10 @@ void ThreadCopies::finish_block() const {
     const std::vector<Pending>& pending = queues_[warp.index()].pending;
     if (pending.empty()) continue;
     const WarpCopy& copy = pending.front().copy;
-    block_.report(Error(Status::kLaunchFailed,
-                        "the block exited with a cp.async in flight; run cp.async.wait_all"),
-                  warp.thread(first_lane(copy.lanes)), *copy.instruction);
+    block_.cluster.report(
+        Error(Status::kLaunchFailed,
+              "the block exited with a cp.async in flight; run cp.async.wait_all"),
+        warp.thread(first_lane(copy.lanes)), *copy.instruction);
   }
 }
 

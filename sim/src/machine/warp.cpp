@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "machine/block.h"
+#include "machine/cluster.h"
 
 namespace fusile::sim {
 
@@ -10,7 +10,8 @@ Warp::Warp(Block& block, int index)
     : block_(block),
       kernel_(block.launch.kernel),
       constants_(kernel_.constants.data()),
-      index_(index) {}
+      index_(index),
+      id_(static_cast<int>(block.rank * block.thread_positions.size() / kWarpSize) + index) {}
 
 void Warp::start(Mask lanes) {
   live_ = lanes;
@@ -34,10 +35,11 @@ bool Warp::run() {
     try {
       run_strand();
     } catch (const Error& error) {
-      block_.report(error, thread(first_lane(active_ != 0 ? active_ : lanes_)), kernel_.code[pc_]);
+      block_.cluster.report(error, thread(first_lane(active_ != 0 ? active_ : lanes_)),
+                            kernel_.code[pc_]);
     } catch (const std::out_of_range&) {
-      block_.report(Error(Status::kIllegalInstruction, "too few operands"),
-                    thread(first_lane(active_)), kernel_.code[pc_]);
+      block_.cluster.report(Error(Status::kIllegalInstruction, "too few operands"),
+                            thread(first_lane(active_)), kernel_.code[pc_]);
     }
     may_have_changed = is_diverged && executed != before;
   }
@@ -119,8 +121,8 @@ std::string Warp::describe_wait() const {
 
 void Warp::report_deadlock(const std::string& others) const {
   const Strand& strand = parked_.front();
-  block_.report(Error(Status::kLaunchFailed, "deadlock" + others), thread(first_lane(strand.lanes)),
-                kernel_.code[strand.pc]);
+  block_.cluster.report(Error(Status::kLaunchFailed, "deadlock" + others),
+                        thread(first_lane(strand.lanes)), kernel_.code[strand.pc]);
 }
 
 uint32_t Warp::uniform(const Operand& operand) const {
@@ -156,6 +158,7 @@ void Warp::exit_active_lanes() {
   live_ &= ~active_;
   lanes_ &= ~active_;
   block_.barriers.note_exit(*this);
+  block_.cluster.barrier.note_exit(*this);
 }
 
 bool Warp::gather(Mask lanes) {

@@ -33,8 +33,9 @@ class Warp {
   std::string describe_wait() const;
 
   Block& block() const { return block_; }
-  int index() const { return index_; }
-  int thread(int lane) const { return index_ * kWarpSize + lane; }
+  int index() const { return index_; }  // In its block.
+  int id() const { return id_; }        // In its cluster, as are the numbers of its threads.
+  int thread(int lane) const { return id_ * kWarpSize + lane; }
   Mask active() const { return active_; }  // The lanes executing this instruction.
   Mask live() const { return live_; }      // The lanes that have not exited.
 
@@ -105,6 +106,7 @@ class Warp {
   const Kernel& kernel_;
   const Row* constants_;
   int index_;
+  int id_;
   WarpStorage storage_;
   std::vector<Strand> parked_;
   int pc_ = 0;

@@ -59,7 +59,9 @@ std::string_view Decoder::take_prefixed(std::string_view prefix) {
 Type Decoder::take_type() { return type_named(take_if(modifiers_, type_named)); }
 
 Space Decoder::take_space() {
-  return space_named(take_if(modifiers_, space_named)).value_or(Space::kGeneric);
+  const std::string_view name = take_if(modifiers_, space_named);
+  instruction.spans_cluster |= name == "shared::cluster";
+  return space_named(name).value_or(Space::kGeneric);
 }
 
 void Decoder::ignore(std::initializer_list<std::string_view> modifiers) {

@@ -31,6 +31,13 @@ enum class Rounding : uint8_t { kNearest, kZero, kDown, kUp };
 // What an instruction means to the check on registers that wgmma is using.
 enum class RegisterRole : uint8_t { kOrdinary, kCopy, kWgmma };
 
+// What an access to global memory promises to other blocks.
+struct MemoryOrder {
+  bool is_strong = false;  // Atomic, relaxed or volatile: two such accesses never race.
+  bool acquires = false;
+  bool releases = false;
+};
+
 struct Instruction {
   Handler run = nullptr;
   Handler rounded = nullptr;      // What `run` calls after setting the host's rounding mode.
@@ -48,6 +55,8 @@ struct Instruction {
   Type source_type;
   Type second_source_type;        // That of B, in a matrix product.
   Space space = Space::kGeneric;  // That of the variable, if an operand names one.
+  bool spans_cluster = false;     // A shared address may be another block's.
+  MemoryOrder order;
   Rounding rounding = Rounding::kNearest;
   bool flush_subnormals = false;
   bool saturate = false;

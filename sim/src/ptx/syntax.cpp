@@ -209,7 +209,12 @@ class Parser {
         bounds.min_blocks = std::max<uint64_t>(number(), 1);
       } else if (lexer_.accept(".maxnreg")) {
         bounds.max_registers = number();
-      } else if (!lexer_.accept(".noreturn")) {
+      } else if (lexer_.accept(".reqnctapercluster")) {
+        for (uint32_t& extent : bounds.cluster) {
+          extent = static_cast<uint32_t>(number());
+          if (!lexer_.accept(",")) break;
+        }
+      } else if (!lexer_.accept(".noreturn") && !lexer_.accept(".explicitcluster")) {
         lexer_.reject("a function body");
       }
     }

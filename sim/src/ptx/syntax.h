@@ -1,6 +1,7 @@
 // A PTX module as written. Every name is a view into its text.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -47,6 +48,7 @@ struct LaunchBounds {
   uint64_t required_threads = 0;
   uint64_t min_blocks = 1;
   uint64_t max_registers = 0;
+  std::array<uint32_t, 3> cluster{1, 1, 1};  // In blocks.
 };
 
 struct Function {

@@ -37,7 +37,6 @@ Type type_named(std::string_view name) {
 
 std::optional<Space> space_named(std::string_view name) {
   using enum Space;
-  // A block is its own cluster, so the two kinds of shared memory coincide.
   static constexpr std::pair<std::string_view, Space> kSpaces[] = {
       {"global", kGlobal},
       {"const", kConst},

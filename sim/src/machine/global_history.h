@@ -1,0 +1,78 @@
+// What the blocks of a launch have done to global memory, which exposes races between them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <unordered_map>
+#include <vector>
+
+#include "machine/launch.h"
+#include "machine/ordering.h"
+
+namespace fusile::sim {
+
+class Warp;
+
+// Lanes of one warp accessing global memory, or having the copy engine do so.
+struct GlobalAccess {
+  const Warp& warp;
+  Mask lanes;
+  const Instruction& instruction;
+  Use use;
+};
+
+// Order is kept for whole blocks. Within a cluster, an access is ordered once the other block has
+// been heard from since. Between clusters it takes a fence, a strong write, a strong read of the
+// same address and another fence.
+class GlobalHistory {
+ public:
+  GlobalHistory(const Launch& launch, Ordering& ordering);
+
+  void start_cluster();
+  void add_block(Dim3 position) { positions_.push_back(position); }
+
+  // Both check and record an access: of a range, and of `width` aligned bytes for each lane.
+  void access(const GlobalAccess& access, uint64_t address, uint64_t bytes);
+  void access(const GlobalAccess& access, const Row& addresses, int width);
+  void fence();
+
+ private:
+  // Bytes of one sector that one block has used in one way.
+  struct Record {
+    uint32_t next;  // The sector's next record, or 0.
+    uint32_t bytes;
+    uint32_t block;  // Blocks are numbered in the order in which they start.
+    Time time;
+    int line;
+    Use use;
+    bool is_strong;
+  };
+
+  static constexpr uint64_t kSectorsInPage = 1024;
+  using Page = std::array<uint32_t, kSectorsInPage>;
+
+  uint32_t& first_record(uint64_t sector);
+  void access_sector(const GlobalAccess& access, uint64_t sector, uint32_t bytes);
+  void check_after(const GlobalAccess& access, const Record& earlier, uint64_t address) const;
+  void synchronize(const GlobalAccess& access, const Row& addresses);
+
+  Ordering& ordering_;
+  bool has_one_block_;
+  uint32_t cluster_size_;
+  uint32_t first_block_ = 0;  // Of the cluster that is running.
+  std::vector<Dim3> positions_;
+
+  std::deque<Record> records_{1};
+  std::unordered_map<uint64_t, Page> pages_;
+  Page* last_page_ = nullptr;
+  uint64_t last_page_number_ = ~uint64_t{0};
+
+  // In these clocks the agents are clusters.
+  Clock seen_;       // What this cluster's strong reads have brought.
+  Clock published_;  // That and its own accesses, as of its last fence.
+  bool has_fenced_ = false;
+  std::unordered_map<uint64_t, Clock> flags_;  // What strong writes have left at each address.
+};
+
+}  // namespace fusile::sim
