@@ -21,6 +21,7 @@ struct Access {
   When when;
   std::vector<Id> values;  // the one that is stored, or all that the load stands for
   std::optional<ir::Op> combiner{};
+  bool may_collide = false;  // with another thread's store
 };
 
 /// Loads of one element become one load, wherever one list of conditions can say when.

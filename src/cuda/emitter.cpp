@@ -337,13 +337,14 @@ std::string Emitter::parameters(size_t tensor_maps) const {
 }
 
 Code Emitter::finish(std::string schedule, const Expr& blocks, const Expr& threads,
-                     int most_threads, std::vector<TensorMap> tensor_maps) {
+                     int most_threads, std::vector<TensorMap> tensor_maps, int cluster) {
   Writer source;
   source.line("namespace fs {");
   source.line("using I = {};", wide_ ? "i64" : "i32");
   // Left to itself, ptxas would spill a contraction's sums to make room for one block more.
   source.line("extern \"C\" __global__ void __launch_bounds__({}{})", most_threads,
               kernel.depths.empty() ? "" : ", 1");
+  if (cluster > 1) source.line("__cluster_dims__({}, 1, 1)", cluster);
   source.open("{}({})", kernel.name, parameters(tensor_maps.size()));
   if (shared_bytes_ != 0)
     source.line("extern __shared__ __align__({}) char shared[];", kVectorBytes);

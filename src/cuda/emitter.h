@@ -96,9 +96,10 @@ class Emitter {
   int share(ir::DType dtype, const Expr& elements);
   const Expr& shared_bytes() const { return shared_bytes_; }
 
-  /// `threads` to a block must never exceed `most_threads`.
+  /// `threads` to a block must never exceed `most_threads`. `blocks` must be a multiple of
+  /// `cluster`.
   Code finish(std::string schedule, const Expr& blocks, const Expr& threads, int most_threads,
-              std::vector<TensorMap> tensor_maps = {});
+              std::vector<TensorMap> tensor_maps = {}, int cluster = 1);
 
  private:
   struct Scope {

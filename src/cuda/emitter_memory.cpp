@@ -19,7 +19,8 @@ bool are_three_quarters(const std::vector<Access>& first, const std::vector<Acce
 
 Access Emitter::access(Point& point, const kernel::Effect& effect) {
   const kernel::Effect here = point.rewrite(effect);
-  return {here.slot, here.offset, inside(point), {here.value}, here.combiner};
+  return {here.slot,    here.offset,   inside(point),
+          {here.value}, here.combiner, here.kind == kernel::Effect::Kind::Scatter};
 }
 
 std::vector<std::vector<Access>> Emitter::into_vectors(std::vector<Access> accesses) const {
@@ -112,9 +113,10 @@ void Emitter::write_store(const std::vector<Access>& vector) {
   }
   const std::string packed =
       format("pack<{}>({})", type_name(buffers_[vector[0].slot].dtype), values);
-  line("{}store({}, {});", guard, to, packed);
+  const std::string place = vector[0].may_collide ? format("contended({})", to) : to;
+  line("{}store({}, {});", guard, place, packed);
   if (!std::ranges::is_permutation(all, any)) {
-    line("else if ({}) store_some({}, {}, {});", text(any), to, packed, each_condition(vector));
+    line("else if ({}) store_some({}, {}, {});", text(any), place, packed, each_condition(vector));
   }
 }
 

@@ -13,6 +13,11 @@ using kernel::Effect;
 constexpr int kPartRows = 16, kPartColumns = 64, kSumsInPart = 32;
 constexpr int kSwizzleBytes = 128;
 
+std::string ptx_type(DType dtype) {
+  if (promotes_sums(dtype)) return type_name(dtype).substr(2);  // f8e4m3 is e4m3
+  return dtype == DType::I8 ? "s8" : type_name(dtype);
+}
+
 class HopperWriter {
  public:
   HopperWriter(Emitter& e, const HopperSchedule& schedule)
@@ -21,11 +26,14 @@ class HopperWriter {
         first_(tiles_.contractions[0]),
         tiling_(schedule.tiling),
         columns_(tiling_.columns / static_cast<int>(tiles_.contractions.size())),
-        grid_(tiles_, tiling_.rows, columns_) {
-    // An operand that is contiguous across the depth arrives in squares.
+        grid_(tiles_, tiling_.rows * tiling_.multicast, columns_) {
+    // An operand that is contiguous across the depth arrives in squares. Blocks that multicast
+    // each fetch an equal part of every box of B.
     for (const MappedMatrix& operand : schedule.operands) {
-      const int extent = matrices_.empty() ? tiling_.rows : columns_;
-      add_matrix(operand, operand.is_deep ? extent : stage_depth());
+      const bool is_a = matrices_.empty();
+      const int extent = is_a ? tiling_.rows : columns_;
+      add_matrix(operand,
+                 (operand.is_deep ? extent : stage_depth()) / (is_a ? 1 : tiling_.multicast));
     }
     for (const Effect& store : e.kernel.stages[0].effects) {
       const std::optional<MappedMatrix> result = map_result(e, tiles_, store);
@@ -37,15 +45,19 @@ class HopperWriter {
 
   Code write() && {
     e_.line("hopper::Block<Tiling> block(b{});", e_.share(DType::U8, tiling_.shared_bytes()));
-    e_.line("const i32 steps = {};", e_.text(ceil_div(first_.terms, stage_depth())));
+    e_.line("const i32 steps = {};",
+            e_.text(ceil_div(first_.terms, stage_depth() * tiling_.splits)));
     write_producer();
     write_consumer();
 
     std::vector<TensorMap> maps;
     maps.reserve(matrices_.size());
     for (const MappedMatrix& matrix : matrices_) maps.push_back(matrix.map);
-    Code code = e_.finish("matmul", min(grid_.count(), tiling_.blocks), tiling_.threads(),
-                          tiling_.threads(), std::move(maps));
+    // Blocks that split the depth add their sums in the ring, so they take one tile only.
+    const Expr clusters =
+        tiling_.splits > 1 ? grid_.count() : min(grid_.count(), tiling_.blocks / tiling_.multicast);
+    Code code = e_.finish("matmul", clusters * tiling_.cluster(), tiling_.threads(),
+                          tiling_.threads(), std::move(maps), tiling_.cluster());
     code.source.insert(0, tiling_source());
     code.specific = true;
     return code;
@@ -72,12 +84,16 @@ class HopperWriter {
     return format("{&map{}, i32({})}", matrix, e_.text(start));
   }
 
+  /// The grid's tiles are those of whole clusters, and this returns the block's part.
   Tile open_tile_loop() {
     const Expr number = e_.variable(grid_.count());
     const std::string name = e_.text(number);
-    e_.open("for (I {} = blockIdx.x; {} < {}; {} += gridDim.x)", name, name, e_.text(grid_.count()),
-            name);
-    return grid_.locate(e_, number);
+    e_.open("for (I {} = block.first_tile(); {} < {}; {} += block.tile_step())", name, name,
+            e_.text(grid_.count()), name);
+    Tile tile = grid_.locate(e_, number);
+    if (tiling_.multicast > 1)
+      tile.row = tile.row + e_.define("block.rank()", tiling_.multicast) * tiling_.rows;
+    return tile;
   }
 
   void write_producer() {
@@ -91,7 +107,7 @@ class HopperWriter {
     e_.line("block.produce({}, right, {}, {}, steps);", matrix_at(0, tile), e_.text(tile.row),
             e_.text(tile.column));
     e_.close();
-    e_.line("return;");
+    e_.line("return block.finish_producer();");
     e_.close();
   }
 
@@ -101,6 +117,7 @@ class HopperWriter {
     // The first wgmma ignores these zeros, but without them NVRTC 12 serialises every wgmma.
     e_.line("{} sums[{}] = {};", type_name(first_.dtype), tiling_.columns / 2, "{}");
     e_.line("block.consume(sums, steps);");
+    if (tiling_.splits > 1) e_.line("if (!block.add_splits(sums)) break;");
 
     const int parts = columns_ / kPartColumns;
     const Expr part = e_.variable(parts);
@@ -163,7 +180,10 @@ class HopperWriter {
     std::vector<int> sums(count);
     std::iota(sums.begin(), sums.end(), 0);
     const bool is_float = ir::is_float(first_.dtype);
-    const auto type = [](DType dtype) { return dtype == DType::I8 ? "s8" : type_name(dtype); };
+    const bool promotes = promotes_sums(first_.a.dtype);
+    const std::string signs = is_float ? ", 1, 1" : "";
+    const std::string transposes =
+        ir::bytes(first_.a.dtype) == 2 ? format(", {}, {}", !a_deep, !b_deep) : "";
 
     Writer out;
     out.open("struct Tiling");
@@ -171,15 +191,17 @@ class HopperWriter {
              tiling_.rows, tiling_.columns, stage_depth(), tiling_.stages);
     out.line("static constexpr bool kElects = {}, kADeep = {}, kBDeep = {};", tiling_.elect, a_deep,
              b_deep);
+    out.line("static constexpr int kMulticast = {}, kSplits = {};", tiling_.multicast,
+             tiling_.splits);
+    out.line("static constexpr bool kTakesTurns = {}, kPromotes = {};", tiling_.turns, promotes);
     out.open("static FS_INLINE void multiply(fs::{} (&d)[{}], fs::u64 a, fs::u64 b, int adds)",
              type_name(first_.dtype), count);
     out.line(R"(asm volatile("{ .reg .pred p; setp.ne.b32 p, %{}, 0;")", count + 2);
     out.line(R"(    " wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{}")", tiling_.columns,
-             stage_depth() / 4, is_float ? "f32" : "s32", type(first_.a.dtype),
-             type(first_.b.dtype));
+             stage_depth() / 4, is_float ? "f32" : "s32", ptx_type(first_.a.dtype),
+             ptx_type(first_.b.dtype));
     out.line(R"(    " {%{}},")", join(sums, ", %"));
-    out.line(R"(    " %{}, %{}, p{}; }")", count, count + 1,
-             is_float ? format(", 1, 1, {}, {}", !a_deep, !b_deep) : "");
+    out.line(R"(    " %{}, %{}, p{}; }")", count, count + 1, signs + transposes);
     out.line("    : {}", join(sums, ", ", [&](int i) {
                return format(R"("+{}"(d[{}]))", is_float ? "f" : "r", i);
              }));

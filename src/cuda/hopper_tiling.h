@@ -8,16 +8,26 @@ namespace fusile::cuda {
 struct HopperTiling {
   static constexpr int kRowBytes = 128;  // the depth of a stage: one swizzled row
 
-  int rows;     // 64 for each consumer warpgroup: 64 or 128
-  int columns;  // 64, 128 or 256
-  int stages;
-  int blocks;  // at most; each takes tile after tile
-  int elect;   // 1 to pick a warp's leader with elect.sync, 0 to take lane 0
+  int rows = 64;     // or 128; a consumer warpgroup multiplies 64
+  int columns = 64;  // 128 or 256
+  int stages = 0;
+  int blocks = 0;     // at most; each takes tile after tile
+  int elect = 1;      // 1 to pick a warp's leader with elect.sync, 0 to take lane 0
+  int turns = 0;      // 1 for two consumers that take the block's tiles in turn
+  int multicast = 1;  // blocks above each other that share their slices of B
+  int splits = 1;     // blocks that share the depth of one tile
 
-  int threads() const { return 128 * (1 + rows / 64); }
+  int consumers() const { return rows / 64 + turns; }
+  int threads() const { return 128 * (1 + consumers()); }
+  int cluster() const { return multicast * splits; }
   /// As laid out in prelude/hopper_matmul.cuh.
   int shared_bytes() const;
 };
+
+/// wgmma keeps too few bits of a long sum of float8, so each stage's is added to a float32 one.
+inline bool promotes_sums(ir::DType operand) {
+  return ir::is_float(operand) && ir::bytes(operand) == 1;
+}
 
 /// Contractions that share their first operand are one wider product: each has an equal share of
 /// the tiling's columns.

@@ -78,6 +78,17 @@ struct Tuning {
   int most_stages = 4, most_hopper_stages = 8;
   /// What a Hopper consumer has left beside the sums of the widest tile, less its temporaries.
   int spare_hopper_registers = 64;
+  /// Hopper blocks, 1 or 2, that lie above each other and fetch their slices of B once between
+  /// them. That spares the second-level cache a third of the widest tile's reads.
+  int hopper_multicast = 2;
+  /// Up to this many stages deep the epilogue is a large part of a tile's time, so Hopper's
+  /// consumers take turns to hide it. A deeper tile gains more if they share B. 0 means never.
+  int most_steps_in_turns = 32;
+  /// Hopper blocks, 1, 2 or 4, that may share the depth of a tile when tiles are too few to fill
+  /// the GPU. Each needs enough stages to pay for the two barriers at which they add their sums.
+  int most_hopper_splits = 4, fewest_split_steps = 8;
+  /// wgmma has twice the rate of mma.sync, but keeps fewer bits within each 128 terms of float8.
+  bool float8_wgmma = true;
   /// Whether a tile must leave a block for half of the multiprocessors.
   bool shares_out_tiles = true;
 };

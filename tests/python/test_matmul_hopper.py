@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 from conftest import has_gpu
+from simulator import read_counters
 from test_matmul import LAYOUTS, check, check_layer, check_product, define, exact, numbers, operands
 
 import fusile
@@ -30,13 +31,17 @@ def tiling(monkeypatch):
     return lambda settings: monkeypatch.setenv("FUSILE_HOPPER_TILING", settings)
 
 
-def assert_on_tensor_cores(fd, copied_results=1):
+def assert_assembled_well(source):
     """The source starts with what ptxas said of it."""
+    assert re.search(r"sm_90a: .*\b0 bytes spill stores, 0 bytes spill loads", source)
+    assert "Performance Loss" not in source  # as when it serialises wgmma, or ignores setmaxnreg
+
+
+def assert_on_tensor_cores(fd, copied_results=1):
     source = fd.last_cuda_code()
     assert "wgmma.mma_async" in source
     assert source.count("block.store(") == copied_results
-    assert re.search(r"sm_90a: .*\b0 bytes spill stores, 0 bytes spill loads", source)
-    assert "Performance Loss" not in source  # as when it serialises wgmma, or ignores setmaxnreg
+    assert_assembled_well(source)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -55,6 +60,49 @@ def test_layouts_ragged_with_more_tiles_than_blocks(hopper, tiling, layout):
 def test_other_tilings(hopper, tiling, settings):
     tiling(f"{settings},blocks=3")
     assert_on_tensor_cores(check_product(*operands(hopper, "nt", 259, 264, 600, HALF)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "layout"),
+    [
+        (f"{LARGE},multicast=2,blocks=2", "nt"),
+        ("columns=256,turns=1,blocks=2", "tn"),
+        ("columns=128,turns=1,multicast=2,stages=3,blocks=4", "nn"),
+        ("splits=2", "nt"),
+        ("columns=256,splits=4,stages=2", "tn"),
+    ],
+)
+def test_blocks_and_consumers_that_work_together(hopper, tiling, settings, layout):
+    """The last block of a cluster has no rows, or at the lesser depth no terms."""
+    tiling(settings)
+    for k in (8, 328):
+        fd = check_product(*operands(hopper, layout, 264, 264, k, HALF))
+        assert_on_tensor_cores(fd)
+    assert ("__cluster_dims__" in fd.last_cuda_code()) == bool(re.search("cast|split", settings))
+
+
+def test_multicast_reads_b_once_for_two_blocks(hopper, tiling):
+    if hopper != "cuda-sim":
+        pytest.skip("counts the simulator's traffic")
+    tiling("rows=64,columns=128,multicast=2")
+    a, b = operands(hopper, "nt", 128, 128, 128, HALF)
+    before = read_counters()["bytes_loaded"]
+    check_product(a, b)
+    assert read_counters()["bytes_loaded"] - before == a.nbytes + b.nbytes
+
+
+@pytest.mark.parametrize(
+    ("sizes", "choices"),
+    [
+        ((40, 72, 1096), "kMulticast = 1, kSplits = 2"),
+        ((40, 72, 2056), "kMulticast = 1, kSplits = 4"),
+        ((17100, 72, 8), "kMulticast = 2, kSplits = 1;\n  static constexpr bool kTakesTurns = 1"),
+    ],
+)
+def test_sharing_follows_the_shape(hopper, sizes, choices):
+    fd = check_product(*operands(hopper, "nt", *sizes, HALF))
+    assert_on_tensor_cores(fd)
+    assert choices in fd.last_cuda_code()
 
 
 @pytest.mark.parametrize(
@@ -139,11 +187,32 @@ def test_bytes(hopper):
     assert "k32.s32.s8.s8" in explanation.kernels[0].source
 
 
+@pytest.mark.parametrize("settings", [f"{LARGE},multicast=2", "splits=2"])
+def test_float8_from_a_cast_and_transpose(hopper, tiling, settings):
+    def quantised(x, weight, rows, columns):
+        a, b = x.to(torch.float8_e5m2), weight.mT.contiguous().to(torch.float8_e4m3fn).mT
+        return torch._scaled_mm(a, b, rows, columns, out_dtype=torch.bfloat16)
+
+    tiling(settings)
+    x, weight = operands(hopper, "nn", 272, 272, 400, torch.bfloat16)
+    scales = 2 ** numbers(hopper, 272, 1), 2 ** numbers(hopper, 1, 272)
+    options = {"fallback": False, "matmul": "fusile"}
+    got = torch.compile(quantised, backend="fusile", options=options)(x, weight, *scales)
+    assert torch.equal(got, (x.float() @ weight.float() * scales[0] * scales[1]).bfloat16())
+    *casts, product = fusile.explain(quantised, x, weight, *scales, options=options).kernels
+    assert "transpose" in [kernel.schedule for kernel in casts]
+    assert "k32.f32.e5m2.e4m3" in product.source
+    assert_assembled_well(product.source)
+
+
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
         ("rows=96", "rows must be 64 or 128"),
         (f"{LARGE},stages=5", "2 to 4 stages"),
+        ("rows=128,turns=1", "turns need rows=64"),
+        ("splits=2,multicast=2", "splits need rows=64, turns=0 and multicast=1"),
+        ("multicast=2,blocks=1", "at least multicast"),
         ("stages=many", "holds `stages=many`"),
         ("depth=32", "holds `depth=32`"),
     ],

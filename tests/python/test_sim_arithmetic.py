@@ -256,3 +256,36 @@ def test_math_library(dtype):
         # Python's own lgamma and inverse normal are good to about 10 ulp of float64.
         tolerance = max(4 * float(info.eps), 4e-15)
         np.testing.assert_allclose(values, expected, tolerance, info.tiny, err_msg=expression)
+
+
+def ulp(x):
+    return 2.0 ** (np.frexp(x)[1] - 24)
+
+
+# For each instruction, the true result and the error that the PTX ISA allows around it.
+APPROXIMATE = {
+    "rcp.approx": lambda a, b: (1 / a, ulp(1 / a)),
+    "sqrt.approx": lambda a, b: (a**0.5, a**0.5 * 2**-23),
+    "rsqrt.approx": lambda a, b: (a**-0.5, a**-0.5 * 2**-22.9),
+    "ex2.approx": lambda a, b: (np.float32(2**a), 2 * ulp(np.float32(2**a))),
+    "lg2.approx": lambda a, b: (np.log2(a), np.maximum(abs(np.log2(a)), 1) * 2**-22),
+    "sin.approx": lambda a, b: (np.sin(a), np.where(a <= 2 * np.pi, 2**-20.5, 2**-14.7)),
+    "cos.approx": lambda a, b: (np.cos(a), np.where(a <= 2 * np.pi, 2**-20.5, 2**-14.7)),
+    "tanh.approx": lambda a, b: (np.tanh(a), np.tanh(a) * 2**-11),
+    "div.approx": lambda a, b: (a / b, 2 * ulp(a / b)),
+    "div.full": lambda a, b: (a / b, 2 * ulp(a / b)),
+}
+
+
+def test_approximate_instructions_use_all_the_error_that_is_allowed():
+    a, b = np.random.default_rng(0).uniform(0.1, 10, (2, 1000)).astype(np.float32)
+    calls = [ptx(f"{name}.f32", *"rrr"[: 3 if "div" in name else 2]) for name in APPROXIMATE]
+    results = evaluate(calls, np.uint32, a.view(np.uint32), b.view(np.uint32))
+    for (name, bound), bits in zip(APPROXIMATE.items(), results.values(), strict=True):
+        got = bits.view(np.float32)
+        true, allowed = bound(np.float64(a), np.float64(b))
+        error = np.float64(got) - true
+        further = np.nextafter(got, np.float32(np.copysign(np.inf, error)))
+        assert (abs(error) <= allowed).all(), name
+        assert (abs(np.float64(further) - true) > allowed).all(), name
+        assert 0.3 < (error > 0).mean() < 0.7, name

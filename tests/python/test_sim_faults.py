@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 from simulator import Fault, Module, to_ptx, zeros
 
-# With `bad` set, one thread of the second block goes wrong.
+# With `bad` set, one thread of the second block goes wrong. Both blocks write `data`, which
+# is no race because it is volatile.
 SOURCE = r"""
 #define T threadIdx.x
-#define CASE(name) KERNEL name(int* data, int planted)
+#define CASE(name) KERNEL name(volatile int* data, int planted)
 #define BAD (planted && blockIdx.x == 1)
 #define CULPRIT (BAD && T == 37)
 __shared__ int tile[64];
 
 CASE(unknown) { if (CULPRIT) asm volatile("pmevent 1;"); }
-CASE(unknown_modifier) { if (CULPRIT) asm volatile("add.sat.s32 %0, %0, 1;" : "+r"(data[0])); }
+CASE(unknown_modifier) { if (CULPRIT) asm volatile("add.sat.s32 %0, %0, 1;" : "+r"(planted)); }
 CASE(trapping) { if (CULPRIT) __trap(); }
 CASE(read_past_end) { data[T] = data[CULPRIT ? 64 : 63]; }
 CASE(write_before_start) { data[CULPRIT ? -1 : 0] = 1; }
@@ -25,7 +26,7 @@ CASE(local_past_end) {
   local[CULPRIT ? 4 : T % 4] = 1;
   data[T] = local[data[T] & 3];
 }
-CASE(misaligned) { *(int4*)(data + (CULPRIT ? 2 : 4)) = {}; }
+CASE(misaligned) { if (BAD ? CULPRIT : blockIdx.x) *(int4*)(data + (CULPRIT ? 2 : 4)) = {}; }
 CASE(unwritten) {
   if (!CULPRIT) tile[T] = 1;
   __syncthreads();

@@ -11,6 +11,10 @@ import triton.language as tl
 from simulator import Module, TensorMap, aligned, device, zeros
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 
 @triton.jit
@@ -75,6 +79,57 @@ def test_triton_product(dtype, a_major, b_major, depth):
     np.testing.assert_array_equal(c, (np.float32(a) @ np.float32(b).T).astype(dtype))
     assert counts["wgmmas"] > 0
     assert counts["load_requests"] == counts["store_requests"] == 0
+
+
+@triton.jit
+def less_total(x, y):
+    values = tl.load(x + tl.arange(0, 4096))
+    tl.store(y + tl.arange(0, 4096), values - tl.sum(values))
+
+
+@pytest.mark.parametrize("blocks", [2, 4])
+def test_triton_sum_through_distributed_shared_memory(blocks):
+    source = ASTSource(less_total, {"x": "*i32", "y": "*i32"})
+    options = {"num_ctas": blocks, "enable_fp_fusion": False}
+    kernel = triton.compile(source, GPUTarget("cuda", 90, 32), options)
+    assert "mapa.shared::cluster" in kernel.asm["ptx"]
+    x, y = aligned(np.arange(4096, dtype=np.int32)), zeros(4096, np.int32)
+    launch = {"grid": blocks, "block": 128, "shared": kernel.metadata.shared}
+    Module(kernel.asm["ptx"]).run(kernel.name, x, y, *[np.uint64(0)] * 2, **launch)
+    np.testing.assert_array_equal(y, x - x.sum())
+
+
+@gluon.jit
+def repeat(source, out):
+    """Both blocks get the whole tile, and each writes one copy of it."""
+    tile = gl.allocate_shared_memory(source.dtype, source.block_shape, source.layout)
+    arrived = mbarrier.allocate_mbarrier()
+    mbarrier.init(arrived, count=1)
+    mbarrier.expect(arrived, source.nbytes_per_cta)
+    tma.async_load(source, [0, 0], arrived, tile, multicast=True)
+    mbarrier.wait(arrived, 0)
+    layout: gl.constexpr = gl.BlockedLayout([1, 1, 8], [1, 4, 8], [1, 4, 1], [2, 1, 0], [[1, 0, 0]])
+    values = tile.load(gl.SliceLayout(0, layout))[None, :, :]
+    copies = gl.arange(0, 2, gl.SliceLayout(1, gl.SliceLayout(2, layout)))[:, None, None]
+    rows = gl.arange(0, 64, gl.SliceLayout(0, gl.SliceLayout(2, layout)))[None, :, None]
+    columns = gl.arange(0, 64, gl.SliceLayout(0, gl.SliceLayout(1, layout)))[None, None, :]
+    gl.store(out + copies * 4096 + rows * 64 + columns, values)
+
+
+def test_triton_multicast():
+    layout = gl.NVMMASharedLayout(128, 16, rank=2, cga_layout=[[0, 0]])
+    signature = {"source": f"tensordesc<fp16[64,64],{layout!r}>", "out": "*fp16"}
+    options = {"num_ctas": 2, "enable_fp_fusion": False}
+    kernel = triton.compile(GluonASTSource(repeat, signature), GPUTarget("cuda", 90, 32), options)
+    assert "multicast::cluster" in kernel.asm["ptx"]
+    x = aligned(np.random.default_rng(0).random((64, 64)).astype(np.float16))
+    out = zeros((2, 64, 64), np.float16)
+    arguments = descriptor_arguments(x, *kernel.metadata.tensordesc_meta)
+    launch = {"grid": 2, "block": 128, "shared": kernel.metadata.shared}
+    module = Module(kernel.asm["ptx"])
+    counts = module.run(kernel.name, *arguments, out, *[np.uint64(0)] * 2, **launch)
+    np.testing.assert_array_equal(out, [x, x])
+    assert counts["bytes_loaded"] == x.nbytes
 
 
 @triton.jit

@@ -34,6 +34,17 @@ FS_INLINE void claim_registers() {
 // Lets the copy engine and the tensor cores see this thread's writes to shared memory.
 FS_INLINE void fence_for_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// Where an address of this block's lies in the block of its cluster that has this rank.
+FS_INLINE u32 in_block(u32 rank, u32 address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+// Threads that have exited are not awaited.
+FS_INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
 struct Barrier {
   u32 address;
 
@@ -44,6 +55,12 @@ struct Barrier {
 
   FS_INLINE void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+
+  // The same for this barrier's like in any block of the cluster.
+  FS_INLINE void arrive_in(u32 rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(rank, address))
+                 : "memory");
   }
 
   // The phase then also waits for copies of this many bytes.
@@ -79,6 +96,17 @@ struct Matrix {
         : "memory");
   }
 
+  // The same into each of the cluster's kBlocks blocks, at the same addresses in all.
+  template <int kBlocks>
+  FS_INLINE void multicast_box(u32 to, i32 x, i32 y, Barrier done) const {
+    if constexpr (kBlocks == 1) return load_box(to, x, y, done);
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+        "l"(map), "r"(x), "r"(y), "r"(z), "r"(done.address), "h"(u16((1 << kBlocks) - 1))
+        : "memory");
+  }
+
   // What lies outside the matrix is dropped.
   FS_INLINE void store_box(u32 from, i32 x, i32 y) const {
     asm volatile(
@@ -106,6 +134,22 @@ FS_INLINE void store_matrices(u32 address, u32 a, u32 b, u32 c, u32 d) {
 
 FS_INLINE void store_words(u32 address, u32 low, u32 high) {
   asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(low), "r"(high) : "memory");
+}
+
+// Four words, to an address that `in_block` gave.
+template <class T>
+FS_INLINE void send_four(u32 address, const T* from) {
+  asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(bits_of(from[0])), "r"(bits_of(from[1])), "r"(bits_of(from[2])),
+               "r"(bits_of(from[3]))
+               : "memory");
+}
+
+FS_INLINE void load_four(u32 address, u32 (&words)[4]) {
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(address)
+               : "memory");
 }
 
 FS_INLINE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

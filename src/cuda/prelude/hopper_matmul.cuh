@@ -6,11 +6,19 @@
 // ring for the block's next tile. After the set-up, no barrier stops the whole block.
 //
 // A kernel supplies a Tiling: kRows, kColumns, kDepth, kStages, kElects, whether A and B are
-// contiguous along the depth (kADeep, kBDeep), and `multiply`, which is one wgmma instruction.
+// contiguous along the depth (kADeep, kBDeep), `multiply`, which is one wgmma instruction, and:
+//
+//   kTakesTurns  Two consumers take the block's tiles alternately, so that one multiplies while
+//                the other is in its epilogue.
+//   kMulticast   This many blocks have tiles above each other. Each fetches part of B for all, so
+//                a stage is empty only once the consumers of all have released it.
+//   kSplits      This many blocks have the same tile, and an equal part of its depth each.
+//   kPromotes    Each stage is summed from zero and then added to the sums by plain additions.
 #pragma once
 
 #include "hopper.cuh"
 #include "memory.cuh"
+#include "ops.cuh"
 
 namespace fs::hopper {
 
@@ -34,7 +42,10 @@ FS_INLINE u64 describe(u32 address, int quarter) {
 
 template <class Tiling>
 class Block {
-  static constexpr int kConsumers = Tiling::kRows / 64, kStages = Tiling::kStages;
+  static constexpr int kSharers = Tiling::kRows / 64;  // the consumers of one tile
+  static constexpr int kConsumers = kSharers + Tiling::kTakesTurns, kStages = Tiling::kStages;
+  static constexpr int kMulticast = Tiling::kMulticast, kSplits = Tiling::kSplits;
+  static constexpr int kCluster = kMulticast * kSplits;
   static constexpr int kABytes = Tiling::kRows * kRowBytes;
   static constexpr int kStageBytes = kABytes + Tiling::kColumns * kRowBytes;
   // Shared memory holds the stages, two slabs for each consumer warp, and the barriers.
@@ -50,14 +61,26 @@ class Block {
     if (threadIdx.x == 0) {
       for (int stage = 0; stage < kStages; ++stage) {
         full(stage).init(1);
-        empty(stage).init(4 * kConsumers);
+        empty(stage).init(4 * kSharers * kMulticast);
+      }
+      if constexpr (Tiling::kTakesTurns) {
+        turn(0).init(4);
+        turn(1).init(4);
       }
       fence_for_async();
     }
-    __syncthreads();
+    if constexpr (kMulticast > 1) sync_cluster();
+    else __syncthreads();
   }
 
   FS_INLINE bool is_consumer() const { return warp_ >= 4; }
+  static FS_INLINE u32 rank() { return blockIdx.x % kCluster; }
+
+  // Which of the grid's tiles this warp works on.
+  FS_INLINE u32 first_tile() const {
+    return blockIdx.x / kCluster + (takes_turns() ? consumer() * (gridDim.x / kCluster) : 0);
+  }
+  FS_INLINE u32 tile_step() const { return gridDim.x / kCluster * (takes_turns() ? 2 : 1); }
 
   // Returns whether this is the one thread that copies.
   FS_INLINE bool start_producer() const {
@@ -69,48 +92,70 @@ class Block {
   template <int kShares>
   FS_INLINE void produce(Matrix a, const Matrix (&b)[kShares], i32 row, i32 column, i32 steps) {
     constexpr int kShare = Tiling::kColumns / kShares;
-    for (i32 step = 0; step < steps; ++step, advance()) {
+    i32 k = rank() % kSplits * steps * Tiling::kDepth;
+    for (i32 step = 0; step < steps; ++step, k += Tiling::kDepth, advance()) {
       empty(stage_).wait(parity_ ^ 1);
       full(stage_).arrive_expecting(kStageBytes);
       const u32 to = memory_ + stage_ * kStageBytes;
-      load<Tiling::kADeep, Tiling::kRows>(to, a, row, step * Tiling::kDepth);
+      load<Tiling::kADeep, Tiling::kRows, 1>(to, a, row, k);
 #pragma unroll
       for (int i = 0; i < kShares; ++i) {
-        load<Tiling::kBDeep, kShare>(to + kABytes + i * kShare * kRowBytes, b[i], column,
-                                     step * Tiling::kDepth);
+        load<Tiling::kBDeep, kShare, kMulticast>(to + kABytes + i * kShare * kRowBytes, b[i],
+                                                 column, k);
       }
+    }
+  }
+
+  // The block must outlast the arrivals of other blocks' consumers.
+  FS_INLINE void finish_producer() {
+    if constexpr (kMulticast > 1) {
+      for (int i = 0; i < kStages; ++i, advance()) empty(stage_).wait(parity_ ^ 1);
     }
   }
 
   // Returns which 16 rows of a tile are this warp's.
   FS_INLINE int start_consumer() const {
     if constexpr (kConsumers > 1) claim_registers<232>();
-    return warp_ - 4;
+    return (warp_ - 4) % (4 * kSharers);
   }
 
-  // The tensor cores always have the next stage queued before the last one is awaited and freed.
   template <class Sum>
   FS_INLINE void consume(Sum (&sums)[Tiling::kColumns / 2], i32 steps) {
     __builtin_assume(steps > 0);
-    u32 previous = 0;
-    pin(sums);
-#pragma unroll 1
-    for (i32 step = 0; step < steps; ++step, previous = stage_, advance()) {
-      full(stage_).wait(parity_);
-      const u32 from = memory_ + stage_ * kStageBytes;
-      begin_multiplies();
+    await_turn(steps);
+    if constexpr (Tiling::kPromotes) sum_each_stage(sums, steps);
+    else sum_all_stages(sums, steps);
+  }
+
+  // Each warp's sums go to one of the blocks that split the depth, which adds them in the order of
+  // their ranks. Returns whether that is this block. The first barrier frees the rings to hold
+  // them.
+  template <class Sum, int N>
+  FS_INLINE bool add_splits(Sum (&sums)[N]) const {
+    constexpr u32 kQuadBytes = 32 * 16, kWarpBytes = N / 4 * kQuadBytes;
+    static_assert(kConsumers == 1 && 4 * kWarpBytes <= kSlabs);
+    const u32 owner = warp_ % kSplits;
+    const u32 first = memory_ + (warp_ % 4 - owner) * kWarpBytes + threadIdx.x % 32 * 16;
+    const u32 to = in_block(owner, first + rank() * kWarpBytes);
+    sync_cluster();
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        Tiling::multiply(sums, describe<Tiling::kADeep>(from + (warp_ / 4 - 1) * kSquareBytes, k),
-                         describe<Tiling::kBDeep>(from + kABytes, k), step > 0 || k > 0);
+    for (int i = 0; i < N / 4; ++i) send_four(to + i * kQuadBytes, sums + 4 * i);
+    sync_cluster();
+    if (owner != rank()) return false;
+#pragma unroll
+    for (int i = 0; i < N / 4; ++i) {
+#pragma unroll
+      for (int from = 0; from < kSplits; ++from) {
+        u32 words[4];
+        load_four(first + from * kWarpBytes + i * kQuadBytes, words);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const Sum term = from_bits<Sum>(words[j]);
+          sums[4 * i + j] = from == 0 ? term : add(sums[4 * i + j], term);
+        }
       }
-      end_multiplies();
-      await_multiplies<1>();
-      if (step > 0) release(previous);
     }
-    await_multiplies<0>();
-    pin(sums);
-    release(previous);
+    return true;
   }
 
   // Sends a warp's part to `to`, with its corner at (row, column).
@@ -137,8 +182,12 @@ class Block {
  private:
   static FS_INLINE bool is_leader() { return Tiling::kElects ? elect() : threadIdx.x % 32 == 0; }
 
+  FS_INLINE u32 consumer() const { return warp_ / 4 - 1; }
+  FS_INLINE bool takes_turns() const { return Tiling::kTakesTurns && is_consumer(); }
+
   FS_INLINE Barrier full(u32 stage) const { return {memory_ + kBarriers + stage * 16}; }
   FS_INLINE Barrier empty(u32 stage) const { return {full(stage).address + 8}; }
+  FS_INLINE Barrier turn(u32 consumer) const { return {full(kStages).address + consumer * 8}; }
 
   FS_INLINE void advance() {
     if (++stage_ < kStages) return;
@@ -146,19 +195,90 @@ class Block {
     parity_ ^= 1;
   }
 
-  // A wait for multiplies speaks only for its own warp, so each warp arrives once.
-  FS_INLINE void release(u32 stage) const {
-    if (is_leader()) empty(stage).arrive();
+  // Steps over the stages of the other consumer's tile, once that has seen them all fill. Only the
+  // first consumer's first tile has none before it.
+  FS_INLINE void await_turn(i32 steps) {
+    if constexpr (Tiling::kTakesTurns) {
+      const u32 others = consumer() + tiles_++;
+      if (others == 0) return;
+      turn(consumer()).wait((others - 1) % 2);
+      parity_ ^= (stage_ + steps) / kStages % 2;
+      stage_ = (stage_ + steps) % kStages;
+    }
   }
 
-  template <bool kDeep, int kExtent>
+  FS_INLINE void pass_turn() const {
+    if (Tiling::kTakesTurns && is_leader()) turn(consumer() ^ 1).arrive();
+  }
+
+  template <class Sum, int N>
+  FS_INLINE void multiply_stage(Sum (&sums)[N], bool adds) const {
+    full(stage_).wait(parity_);
+    const u32 from = memory_ + stage_ * kStageBytes;
+    begin_multiplies();
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      Tiling::multiply(sums,
+                       describe<Tiling::kADeep>(from + consumer() % kSharers * kSquareBytes, k),
+                       describe<Tiling::kBDeep>(from + kABytes, k), adds || k > 0);
+    }
+    end_multiplies();
+  }
+
+  // The tensor cores always have the next stage queued before the last one is awaited and freed.
+  template <class Sum, int N>
+  FS_INLINE void sum_all_stages(Sum (&sums)[N], i32 steps) {
+    u32 previous = 0;
+    pin(sums);
+#pragma unroll 1
+    for (i32 step = 0; step < steps; ++step, previous = stage_, advance()) {
+      multiply_stage(sums, step > 0);
+      await_multiplies<1>();
+      if (step > 0) release(previous);
+    }
+    pass_turn();
+    await_multiplies<0>();
+    pin(sums);
+    release(previous);
+  }
+
+  template <int N>
+  FS_INLINE void sum_each_stage(f32 (&sums)[N], i32 steps) {
+    f32 part[N] = {};
+#pragma unroll 1
+    for (i32 step = 0; step < steps; ++step, advance()) {
+      pin(part);
+      multiply_stage(part, false);
+      await_multiplies<0>();
+      pin(part);
+      release(stage_);
+#pragma unroll
+      for (int i = 0; i < N; ++i) sums[i] += part[i];
+    }
+    pass_turn();
+  }
+
+  // A wait for multiplies speaks only for its own warp, so each warp arrives once in each block.
+  FS_INLINE void release(u32 stage) const {
+    if constexpr (kMulticast > 1) {
+      if (threadIdx.x % 32 < kMulticast) empty(stage).arrive_in(threadIdx.x % 32);
+    } else if (is_leader()) {
+      empty(stage).arrive();
+    }
+  }
+
+  // kBlocks blocks want these boxes, and each fetches an equal share of their rows.
+  template <bool kDeep, int kExtent, int kBlocks>
   FS_INLINE void load(u32 to, Matrix from, i32 first, i32 k) const {
+    const i32 skipped = rank() % kBlocks * ((kDeep ? kExtent : Tiling::kDepth) / kBlocks);
+    to += skipped * kRowBytes;
     if constexpr (kDeep) {
-      from.load_box(to, k, first, full(stage_));
+      from.multicast_box<kBlocks>(to, k, first + skipped, full(stage_));
     } else {
 #pragma unroll
       for (int i = 0; i < kExtent / 64; ++i) {
-        from.load_box(to + i * kSquareBytes, first + i * 64, k, full(stage_));
+        from.multicast_box<kBlocks>(to + i * kSquareBytes, first + i * 64, k + skipped,
+                                    full(stage_));
       }
     }
   }
@@ -187,7 +307,7 @@ class Block {
 
   const u32 memory_, warp_;
   u32 stage_ = 0, parity_ = 0;  // The ring keeps turning from one tile to the next.
-  u32 slab_ = 0;
+  u32 slab_ = 0, tiles_ = 0;
 };
 
 }  // namespace fs::hopper

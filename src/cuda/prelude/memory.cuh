@@ -53,6 +53,35 @@ FS_INLINE void store_some(T* address, Vec<T, N> vector, Flags... wanted) {
   ((wanted ? void(address[i] = vector[i]) : void(), ++i), ...);
 }
 
+// An address that other threads may store to as well. Plain stores would be a race, which the
+// memory model leaves undefined. Of volatile ones, one value remains.
+template <class T>
+FS_INLINE volatile T* contended(T* address) {
+  return address;
+}
+
+template <class T, int N>
+FS_INLINE void store(volatile T* address, Vec<T, N> vector) {
+  if constexpr (sizeof(vector) == 16) {
+    u32 words[4];
+    memcpy(words, &vector, sizeof(words));
+    asm volatile("st.volatile.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else {
+    using Whole = typename UnsignedOf<sizeof(vector)>::Type;
+    Whole whole;
+    memcpy(&whole, &vector, sizeof(whole));
+    *reinterpret_cast<volatile Whole*>(address) = whole;
+  }
+}
+
+template <class T, int N, class... Flags>
+FS_INLINE void store_some(volatile T* address, Vec<T, N> vector, Flags... wanted) {
+  int i = 0;
+  ((wanted ? store(address + i, Vec<T, 1>{bits_of(vector[i])}) : void(), ++i), ...);
+}
+
 // A vector of the arguments, each either of type T or a float32 to be narrowed.
 template <class T, class... From>
 FS_INLINE Vec<T, sizeof...(From)> pack(From... elements) {
