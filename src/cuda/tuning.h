@@ -41,7 +41,9 @@ struct Tuning {
       .nested_elements = 1 << 20,
       // A block cannot hold their results, and atomic sums would have no fixed order.
       .cross_runs = 0,
-      .cross_run_ratio = 0};
+      .cross_run_ratio = 0,
+      // Neither wgmma nor ldmatrix can transpose bytes, and a cast does so at little cost.
+      .stores_bytes_deep = true};
 
   // What one thread takes at once.
   /// More straight-line work than this only slows the compiler.

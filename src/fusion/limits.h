@@ -66,6 +66,8 @@ struct Limits {
   /// take much less memory than the nested product would.
   int64_t cross_runs;
   int64_t cross_run_ratio;
+  /// Whether an operand of bytes that is computed and stored gets the depth as its fastest axis.
+  bool stores_bytes_deep = false;
 };
 
 /// The same, but so that small contractions are tiled, split, nested and reduced in pieces.

@@ -84,7 +84,7 @@ class Stager {
         return add(std::move(node));
       case Kind::Contract:
         for (const int i : {0, 1}) {
-          if (!contractions_.inlines_operand(node, i)) node.operands[i] = held(node.operands[i]);
+          if (!contractions_.inlines_operand(node, i)) node.operands[i] = held_operand(node, i);
         }
         order_depth(node);
         node.strides = ir::dense_strides(node.shape);
@@ -187,11 +187,22 @@ class Stager {
         in_memory_order(other) == contract.dims) {
       return;
     }
-    std::vector<int> order(graph_[other].rank());
+    other = store(other, strides_along_depth(contract, other));
+  }
+
+  std::vector<Expr> strides_along_depth(const Node& contract, Value operand) const {
+    std::vector<int> order(graph_[operand].rank());
     std::iota(order.begin(), order.end(), 0);
     std::erase_if(order, [&](int dim) { return std::ranges::count(contract.dims, dim) > 0; });
     order.insert(order.end(), contract.dims.begin(), contract.dims.end());
-    other = store(other, ir::dense_strides(graph_[other].shape, order));
+    return ir::dense_strides(graph_[operand].shape, order);
+  }
+
+  Value held_operand(const Node& contract, int which) {
+    const Value operand = contract.operands[which];
+    const bool is_deep = limits_.stores_bytes_deep && ir::bytes(graph_[operand].dtype) == 1 &&
+                         contract.dims.size() == 1 && !inlined_[operand].contracts;
+    return held(operand, is_deep ? strides_along_depth(contract, operand) : std::vector<Expr>());
   }
 
   /// Whether `value` is in memory with these strides already, or with any if they are empty.
@@ -204,10 +215,10 @@ class Stager {
     return true;
   }
 
-  /// A copy that all who need one share.
-  Value held(Value value) {
+  /// A copy that all who need one share. The first may choose its strides.
+  Value held(Value value, std::vector<Expr> strides = {}) {
     if (const auto found = held_.find(value); found != held_.end()) return found->second;
-    const Value copy = store(value, {});
+    const Value copy = store(value, std::move(strides));
     return held_[value] = copy;
   }
 

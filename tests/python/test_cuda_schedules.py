@@ -187,3 +187,15 @@ def test_a_bad_index_stops_the_kernel_before_it_is_used(target):
         for wrong in (5, -6, 2**32 + 1):
             with pytest.raises(IndexError, match="trap"):
                 run(body, x, torch.tensor([4, wrong, 2]), fixed=True)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(64, torch.float32), (3, torch.bfloat16)], ids=str)
+def test_colliding_scatters_are_no_race(target, width, dtype):
+    def put(x, rows, values):
+        return x.index_put((rows,), values)
+
+    x = torch.zeros(4, width, dtype=dtype, device=target.device)
+    rows = torch.arange(3000, device=target.device) % 3
+    values = (rows + 1)[:, None].repeat(1, width).to(dtype)
+    ours = torch.compile(put, backend="fusile", options={"fallback": False})
+    assert torch.equal(ours(x, rows, values), put(x, rows, values))

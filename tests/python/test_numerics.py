@@ -44,8 +44,13 @@ def ulp_errors(got, exact):
     return errors
 
 
+# CUDA's forms of these exceed 4 ulp if ex2.approx errs by all that the PTX ISA allows, as it does
+# on the simulator.
+WORST_CASE = {"exp": 5, "exp2": 5, "sinh": 6, "erfcinv": 6, "erfc": 7}
+
+
 @pytest.mark.parametrize("count", [1000, pytest.param(200_000, marks=pytest.mark.slow)])
-def test_math_functions_are_within_4_ulp(target, count):
+def test_math_functions_are_within_their_bounds(target, count):
     def all_functions(ops, x, y):
         return [getattr(ops, f)(x) for f in UNARY] + [getattr(ops, f)(x, y) for f in BINARY]
 
@@ -56,7 +61,8 @@ def test_math_functions_are_within_4_ulp(target, count):
     for name, got in zip(exact, run(target, all_functions, x, y), strict=True):
         error, at = ulp_errors(got, exact[name]).max(0)
         worst[name] = (error.item(), x[at].item(), y[at].item())
-    assert {name: found for name, found in worst.items() if found[0] > 4} == {}
+    bounds = WORST_CASE if target == "cuda-sim" else {}
+    assert {name: found for name, found in worst.items() if found[0] > bounds.get(name, 4)} == {}
 
 
 @pytest.mark.parametrize("name", edge.NARROW)

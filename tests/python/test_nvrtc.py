@@ -16,6 +16,8 @@ SAMPLE = {
     "test_matmul_hopper.py": [
         "test_layouts_ragged_with_more_tiles_than_blocks[tn-cuda-sim]",
         "test_other_tilings",
+        "test_blocks_and_consumers_that_work_together",
+        "test_float8_from_a_cast_and_transpose",
         "test_results_of_each_width",
         "test_linear_gelu_with_a_residual_fits_the_largest_tile",
     ],

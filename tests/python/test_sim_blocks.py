@@ -17,7 +17,9 @@ struct alignas(64) Map { char bytes[128]; };
 __device__ unsigned at(void* p) { return __cvta_generic_to_shared(p); }
 __device__ void sync() { ASM("barrier.cluster.arrive; barrier.cluster.wait;" ::); }
 __device__ volatile int* tile_of(int rank) { return (int*)__cluster_map_shared_rank(tile, rank); }
-__device__ void init() { if (T == 0) ASM("mbarrier.init.shared.b64 [%0], 1;" :: "r"(at(&barrier))); }
+__device__ void init() {
+  if (T == 0) ASM("mbarrier.init.shared.b64 [%0], 1;" :: "r"(at(&barrier)));
+}
 __device__ void wait() {
   ASM("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%0], 0; }" :: "r"(at(&barrier)));
 }
@@ -56,6 +58,7 @@ PAIR(after_the_exit) {
 }
 PAIR(no_such_rank) { sync(), tile_of(bad ? 2 : B & 1)[T] = 1; }
 PAIR(block_barrier_is_not_enough) {
+  tile[T] = 0;
   sync();
   tile[T] = 1;
   if (bad) __syncthreads(); else sync();
@@ -92,7 +95,7 @@ KERNEL __cluster_dims__(2, 1, 1) multicast(const __grid_constant__ Map map, int*
   ((volatile int*)tile)[T] = 0;
   ASM("fence.proxy.async;" ::);
   sync();
-  if (bad) out[B * 32 + T] = ((volatile int*)tile)[B == 1 ? T : 0];
+  if (bad && B == 1) out[B * 32 + T] = ((volatile int*)tile)[T];
   if (T == 0) ASM("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 128;" :: "r"(at(&barrier)));
   __syncwarp();
   if (T == 0 && B == 0) {
@@ -146,7 +149,7 @@ def test_planted_fault(module, kernel, message):
 def test_multicast_fills_both_blocks_once_both_are_ready(module):
     source, out = zeros((1, 32), np.float32), zeros((2, 32), np.float32)
     source[:] = np.arange(32)
-    with pytest.raises(Fault, match=r"write after the read by thread 0 of rank 1"):
+    with pytest.raises(Fault, match=r"block \(1, 0, 0\).* read after the write by a TMA load"):
         module.run("multicast", TensorMap(source, (1, 32)), out, 1, grid=2)
     counts = module.run("multicast", TensorMap(source, (1, 32)), out, 0, grid=2)
     assert (out == source).all()

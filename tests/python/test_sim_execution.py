@@ -99,7 +99,7 @@ KERNEL atomics(int* out, double* sum) {
 KERNEL strided(const float* in, float* out, int stride) { out[T] = __ldcs(in + T * stride); }
 KERNEL vectors(const float4* __restrict__ in, char2* out) {
   float4 v = in[T];
-  out[T] = {(signed char)(v.x + v.y), (signed char)(v.z + v.w)};
+  out[blockIdx.x * 32 + T] = {(signed char)(v.x + v.y), (signed char)(v.z + v.w)};
 }
 template <class Word> __device__ void banks(Word* out, int stride) {
   __shared__ Word words[1024];
@@ -200,9 +200,9 @@ def test_sectors(module, start, stride, sectors, least, size):
 
 
 def test_access_widths(module):
-    values, out = aligned(np.arange(-64, 64, dtype=np.float32)), zeros(64, np.int8)
+    values, out = aligned(np.arange(-64, 64, dtype=np.float32)), zeros((2, 64), np.int8)
     counts = module.run("vectors", values, out, grid=2)
-    assert np.array_equal(out, values[::2] + values[1::2])
+    assert (out == values[::2] + values[1::2]).all()
     assert counts["loads_by_width"] == [0, 0, 0, 0, 2]
     assert counts["stores_by_width"] == [0, 2, 0, 0, 0]
     assert counts["launches"] == 1

@@ -54,31 +54,32 @@ SIZES(whole, "") SIZES(sized, ", %3") SIZES(ignoring, ", p")
 #define BAD (planted && blockIdx.x == 1)
 #define CULPRIT (BAD && T == 37)
 #define SLOT(i) ((volatile int*)memory)[4 * (i)]
+__device__ volatile int sink[64];
 __device__ void fill(int4* data) { copy(16 * T, data + T), commit(); }
 
-CASE(no_wait) { fill(data); if (!CULPRIT) wait<0>(); data[T].x = SLOT(T); wait<0>(); }
-CASE(no_commit) { copy(16 * T, data); if (!CULPRIT) commit(); wait<0>(); data[T].y = SLOT(T); }
+CASE(no_wait) { fill(data); if (!CULPRIT) wait<0>(); sink[T] = SLOT(T); wait<0>(); }
+CASE(no_commit) { copy(16 * T, data); if (!CULPRIT) commit(); wait<0>(); sink[T] = SLOT(T); }
 CASE(too_recent) {
   fill(data);
   if (!CULPRIT) commit();
   wait<1>();
-  data[T].x = SLOT(T);
+  sink[T] = SLOT(T);
 }
 CASE(barrier_before_wait) {
   fill(data);
   if (!CULPRIT) wait<0>();
   __syncthreads();
   wait<0>();
-  data[T].x = SLOT(T == 3 ? 37 : T);
+  sink[T] = SLOT(T == 3 ? 37 : T);
 }
 CASE(no_barrier) {
   fill(data), wait<0>();
   if (!BAD) __syncthreads();
-  data[T].x = SLOT(T == 3 ? 37 : T);
+  sink[T] = SLOT(T == 3 ? 37 : T);
 }
 CASE(early_refill) {
   fill(data), wait<0>(), __syncthreads();
-  data[T].x = load_matrix(T == 3 ? 16 * 37 : 0);
+  sink[T] = load_matrix(T == 3 ? 16 * 37 : 0);
   if (!BAD) __syncthreads();
   if (T == 37) fill(data), wait<0>();
 }
@@ -92,21 +93,21 @@ CASE(misaligned_destination) { copy(16 * T + 8 * CULPRIT, data), commit(), wait<
 CASE(destination_past_end) { copy(CULPRIT ? 1024 : 16 * T, data, 0), commit(), wait<0>(); }
 CASE(misaligned_row) {
   fill(data), wait<0>(), __syncthreads();
-  data[T].x = load_matrix(16 * T + 8 * CULPRIT);
+  sink[T] = load_matrix(16 * T + 8 * CULPRIT);
 }
 CASE(unwritten_row) {
   if (!CULPRIT) fill(data), wait<0>();
   __syncthreads();
-  data[T].x = load_matrix(16 * T);
+  sink[T] = load_matrix(16 * T);
 }
 CASE(own_row) {
   fill(data), wait<0>();
   if (!BAD) __syncwarp();
-  data[T].x = load_matrix(16 * T);
+  sink[T] = load_matrix(16 * T);
 }
 CASE(partial_ldmatrix) {
   fill(data), wait<0>(), __syncthreads();
-  if (!CULPRIT) data[T].x = load_matrix(16 * T);
+  if (!CULPRIT) sink[T] = load_matrix(16 * T);
 }
 CASE(partial_mma) {
   if (CULPRIT) return;

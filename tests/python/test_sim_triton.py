@@ -89,11 +89,11 @@ def less_total(x, y):
 
 @pytest.mark.parametrize("blocks", [2, 4])
 def test_triton_sum_through_distributed_shared_memory(blocks):
-    source = ASTSource(less_total, {"x": "*i32", "y": "*i32"})
+    source = ASTSource(less_total, {"x": "*fp32", "y": "*fp32"})
     options = {"num_ctas": blocks, "enable_fp_fusion": False}
     kernel = triton.compile(source, GPUTarget("cuda", 90, 32), options)
     assert "mapa.shared::cluster" in kernel.asm["ptx"]
-    x, y = aligned(np.arange(4096, dtype=np.int32)), zeros(4096, np.int32)
+    x, y = aligned(np.arange(4096, dtype=np.float32)), zeros(4096, np.float32)
     launch = {"grid": blocks, "block": 128, "shared": kernel.metadata.shared}
     Module(kernel.asm["ptx"]).run(kernel.name, x, y, *[np.uint64(0)] * 2, **launch)
     np.testing.assert_array_equal(y, x - x.sum())

@@ -41,10 +41,11 @@ Bound fast_quotient(double a, double b) {
   return std::abs(b) > 0x1p126 ? Bound{a * std::copysign(0.0, b)} : quotient(a, b);
 }
 
-// The ISA counts this one from the correctly rounded result.
+// The ISA counts this one from the correctly rounded result. It does not promise that whole powers
+// are exact, but NVIDIA's own expm1 and tanh depend on that.
 Bound power_of_two(double a) {
   const auto rounded = static_cast<float>(std::exp2(a));
-  return in_ulps(rounded, 2);
+  return in_ulps(rounded, a == std::trunc(a) ? 0 : 2);
 }
 
 Bound logarithm(double a) {
@@ -55,7 +56,7 @@ Bound hyperbolic_tangent(double a) {
   return std::abs(a) < 0x1p-126 ? Bound{a} : relative(std::tanh(a), 0x1p-11);
 }
 
-// The error never makes an infinity or changes a sign, unless it is an absolute one.
+// No error takes a result that is all but zero to zero or beyond.
 float furthest(Bound bound, bool upwards) {
   const auto nearest = static_cast<float>(bound.value);
   if (!std::isfinite(nearest)) return nearest;
