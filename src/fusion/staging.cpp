@@ -42,6 +42,7 @@ class Stager {
     for (const Node& node : source.nodes) {
       if (node.kind == Kind::Reduce)
         reductions_.insert(key(node, sym::product(node.shape), source));
+      if (node.kind == Kind::Contract && limits.stores_bytes_deep) ask_for_deep_bytes(node);
     }
     for (const ir::Update& update : source.updates) {
       Value base = update.value;
@@ -84,7 +85,7 @@ class Stager {
         return add(std::move(node));
       case Kind::Contract:
         for (const int i : {0, 1}) {
-          if (!contractions_.inlines_operand(node, i)) node.operands[i] = held_operand(node, i);
+          if (!contractions_.inlines_operand(node, i)) node.operands[i] = held(node.operands[i]);
         }
         order_depth(node);
         node.strides = ir::dense_strides(node.shape);
@@ -187,22 +188,31 @@ class Stager {
         in_memory_order(other) == contract.dims) {
       return;
     }
-    other = store(other, strides_along_depth(contract, other));
+    other = store(other, with_fastest(graph_[other].shape, contract.dims));
   }
 
-  std::vector<Expr> strides_along_depth(const Node& contract, Value operand) const {
-    std::vector<int> order(graph_[operand].rank());
+  static std::vector<Expr> with_fastest(const ir::Shape& shape, const std::vector<int>& dims) {
+    std::vector<int> order(shape.size());
     std::iota(order.begin(), order.end(), 0);
-    std::erase_if(order, [&](int dim) { return std::ranges::count(contract.dims, dim) > 0; });
-    order.insert(order.end(), contract.dims.begin(), contract.dims.end());
-    return ir::dense_strides(graph_[operand].shape, order);
+    std::erase_if(order, [&](int dim) { return std::ranges::count(dims, dim) > 0; });
+    order.insert(order.end(), dims.begin(), dims.end());
+    return ir::dense_strides(shape, order);
   }
 
-  Value held_operand(const Node& contract, int which) {
-    const Value operand = contract.operands[which];
-    const bool is_deep = limits_.stores_bytes_deep && ir::bytes(graph_[operand].dtype) == 1 &&
-                         contract.dims.size() == 1 && !inlined_[operand].contracts;
-    return held(operand, is_deep ? strides_along_depth(contract, operand) : std::vector<Expr>());
+  /// Should an operand of bytes be stored, and nothing else care how, its depth is its fastest
+  /// axis.
+  void ask_for_deep_bytes(const Node& contract) {
+    if (contract.dims.size() != 1) return;
+    for (const Value operand : contract.operands) {
+      const Node& node = source_[operand];
+      const bool is_view = ir::is_plain_view(node);
+      const Value base = is_view ? node.operands[0] : operand;
+      const std::vector<Expr> index = is_view ? node.index : ir::identity_index(node.shape);
+      const auto depth = std::ranges::find(index, Expr(ir::axis(contract.dims[0])));
+      if (ir::bytes(node.dtype) != 1 || depth == index.end() || demands_[base].strides) continue;
+      demands_[base].strides =
+          with_fastest(source_[base].shape, {static_cast<int>(depth - index.begin())});
+    }
   }
 
   /// Whether `value` is in memory with these strides already, or with any if they are empty.
@@ -215,10 +225,10 @@ class Stager {
     return true;
   }
 
-  /// A copy that all who need one share. The first may choose its strides.
-  Value held(Value value, std::vector<Expr> strides = {}) {
+  /// A copy that all who need one share.
+  Value held(Value value) {
     if (const auto found = held_.find(value); found != held_.end()) return found->second;
-    const Value copy = store(value, std::move(strides));
+    const Value copy = store(value, {});
     return held_[value] = copy;
   }
 
@@ -376,7 +386,7 @@ class Stager {
   const Limits& limits_;
   sym::Oracle& oracle_;
   const std::set<Value>& cautious_;
-  const std::vector<Demand> demands_;
+  std::vector<Demand> demands_;
   std::set<std::pair<uint64_t, uint64_t>> reductions_;  // elements visited and results, hashed
   std::set<Value> in_place_;  // scatters on the way from an input to its own update
 

@@ -81,22 +81,25 @@ def test_triton_product(dtype, a_major, b_major, depth):
     assert counts["load_requests"] == counts["store_requests"] == 0
 
 
-@triton.jit
-def less_total(x, y):
-    values = tl.load(x + tl.arange(0, 4096))
-    tl.store(y + tl.arange(0, 4096), values - tl.sum(values))
+@gluon.jit
+def less_column_sums(x, y):
+    """Each of four blocks has one row."""
+    layout: gl.constexpr = gl.BlockedLayout([1, 1], [1, 32], [1, 4], [1, 0], [[1, 0], [2, 0]])
+    rows = gl.arange(0, 4, gl.SliceLayout(1, layout))[:, None]
+    offsets = rows * 128 + gl.arange(0, 128, gl.SliceLayout(0, layout))[None, :]
+    values = gl.load(x + offsets)
+    gl.store(y + offsets, values - gl.sum(values, 0)[None, :])
 
 
-@pytest.mark.parametrize("blocks", [2, 4])
-def test_triton_sum_through_distributed_shared_memory(blocks):
-    source = ASTSource(less_total, {"x": "*fp32", "y": "*fp32"})
-    options = {"num_ctas": blocks, "enable_fp_fusion": False}
+def test_triton_sum_through_distributed_shared_memory():
+    source = GluonASTSource(less_column_sums, {"x": "*fp32", "y": "*fp32"})
+    options = {"num_ctas": 4, "enable_fp_fusion": False}
     kernel = triton.compile(source, GPUTarget("cuda", 90, 32), options)
     assert "mapa.shared::cluster" in kernel.asm["ptx"]
-    x, y = aligned(np.arange(4096, dtype=np.float32)), zeros(4096, np.float32)
-    launch = {"grid": blocks, "block": 128, "shared": kernel.metadata.shared}
+    x, y = aligned(np.arange(512, dtype=np.float32).reshape(4, 128)), zeros((4, 128), np.float32)
+    launch = {"grid": 4, "block": 128, "shared": kernel.metadata.shared}
     Module(kernel.asm["ptx"]).run(kernel.name, x, y, *[np.uint64(0)] * 2, **launch)
-    np.testing.assert_array_equal(y, x - x.sum())
+    np.testing.assert_array_equal(y, x - x.sum(0))
 
 
 @gluon.jit
