@@ -45,6 +45,7 @@ CASE(write_after_read) {
   ((volatile int*)tile)[T] = 0;
 }
 CASE(write_after_write) { ((volatile int*)tile)[CULPRIT ? 3 : T] = T; }
+CASE(two_values) { ((volatile int*)tile)[T / 2] = T / 2 + CULPRIT; }
 CASE(within_a_warp) {
   tile[T] = T;
   if (!BAD) __syncwarp();
@@ -91,6 +92,7 @@ def module():
         ("read_after_write", 3, "shared-memory race .* read after the write by thread 37 "),
         ("write_after_read", 37, "shared-memory race .* write after the read by thread 3 "),
         ("write_after_write", 3, "shared-memory race .* write after the write by thread 37 "),
+        ("two_values", 37, "shared-memory race .* write after the write by thread 36 "),
         ("within_a_warp", 37, "shared-memory race .* read after the write by thread 38 "),
         ("read_during_atomics", 37, "shared-memory race .* read after the atomic update"),
         ("wrong_barrier", 0, "deadlock.*warp 0.*barrier.*warp 1.*barrier"),

@@ -49,11 +49,28 @@ void load_parameter(Warp& warp, const Instruction& instruction) {
   }
 }
 
+// The lanes that give the same operands as the lane before them.
+template <class T>
+Mask echoing_lanes(const Warp& warp, const Instruction& instruction) {
+  const Row& addresses = warp.read(instruction[0]);
+  Mask echoes = 0;
+  for (const int lane : Lanes{warp.active() & warp.active() << 1}) {
+    bool is_same = addresses[lane] == addresses[lane - 1];
+    for (int i = 1; is_same && i <= instruction.count; ++i) {
+      const Row& values = warp.read(instruction[i]);
+      is_same = from_bits<T>(values[lane]) == from_bits<T>(values[lane - 1]);
+    }
+    if (is_same) echoes |= lane_bit(lane);
+  }
+  return echoes;
+}
+
 template <class T>
 void store(Warp& warp, const Instruction& instruction) {
   const int count = instruction.count;
-  const Pointers pointers = locate(warp, instruction, instruction[0],
-                                   {Use::kWrite, count * int{sizeof(T)}, warp.active()});
+  Request request{Use::kWrite, count * int{sizeof(T)}, warp.active()};
+  if (instruction.space == Space::kShared) request.echoes = echoing_lanes<T>(warp, instruction);
+  const Pointers pointers = locate(warp, instruction, instruction[0], request);
   for (int i = 0; i < count; ++i) {
     const Row& source = warp.read(instruction[1 + i]);
     for_each_lane(warp.active(),

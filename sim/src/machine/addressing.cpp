@@ -55,6 +55,7 @@ class Locator {
         use_(request.use),
         width_(request.width),
         is_collective_(request.is_collective),
+        echoes_(request.echoes),
         pointers_(pointers) {}
 
   void locate(Space space, Row& addresses, Mask lanes) {
@@ -152,7 +153,7 @@ class Locator {
     block_.counters.bank_conflicts += bank_conflicts(addresses, lanes, width_);
     while (lanes != 0) {
       const uint64_t address = addresses[first_lane(lanes)];
-      const Mask together = use_ == Use::kRead ? leading_run(addresses, lanes) : lanes & -lanes;
+      const Mask together = leading_run(addresses, lanes);
       const Mask users = is_collective_ ? kAllLanes : together;
       const Stamp stamp{static_cast<Agent>(warp_.thread(0)), users, block_.ordering.now(),
                         instruction_.line, use_};
@@ -165,11 +166,13 @@ class Locator {
     }
   }
 
-  // The first lane and those right after it that have its address, as in a broadcast.
-  static Mask leading_run(const Row& addresses, Mask lanes) {
+  // The first lane and those right after it that have its address, as in a broadcast. Writers must
+  // have its value too.
+  Mask leading_run(const Row& addresses, Mask lanes) const {
     Mask run = 0;
     for (const int lane : Lanes{lanes}) {
       if (addresses[lane] != addresses[first_lane(lanes)]) break;
+      if (run != 0 && use_ != Use::kRead && !has_lane(echoes_, lane)) break;
       run |= lane_bit(lane);
     }
     return run;
@@ -198,6 +201,7 @@ class Locator {
   Use use_;
   int width_;
   bool is_collective_;
+  Mask echoes_;
   Pointers& pointers_;
 };
 

@@ -23,6 +23,7 @@ struct Request {
   int width;  // Bytes a lane.
   Mask lanes;
   bool is_collective = false;  // The whole warp reads the shared bytes that each lane points to.
+  Mask echoes = 0;             // Lanes that store just what the lane before them does, and where.
 };
 
 using Pointers = std::array<std::byte*, kWarpSize>;
