@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <unordered_map>
 #include <vector>
 
@@ -63,7 +62,7 @@ class GlobalHistory {
   uint32_t first_block_ = 0;  // Of the cluster that is running.
   std::vector<Dim3> positions_;
 
-  std::deque<Record> records_{1};
+  std::vector<Record> records_{Record{}};  // The first stands for none.
   std::unordered_map<uint64_t, Page> pages_;
   Page* last_page_ = nullptr;
   uint64_t last_page_number_ = ~uint64_t{0};
