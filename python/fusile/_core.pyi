@@ -322,6 +322,10 @@ class Builder:
         results: Sequence[tuple[DType, Sizes, Sizes]],
     ) -> list[Value]:
         """Each result is (dtype, shape, strides); empty strides are row-major."""
+    def offer(
+        self, results: Sequence[Value], own: Sequence[Value], kind: int, prefers_library: bool
+    ) -> None:
+        """Earlier values that may stand for a call's results. `Program.tune` chooses."""
 
     # What a call gives back.
     def output(self, value: Value, strides: Sizes = ()) -> None: ...
@@ -592,9 +596,19 @@ class NativeCallee:
 rank: NativeCallee
 """Sorts host keys; see `src/runtime/sort.h`."""
 
+class Candidate:
+    @property
+    def name(self) -> str: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def is_chosen(self) -> bool: ...
+
 class Step:
     """A kernel of a plan, or a library call if `callee` is not None."""
 
+    @property
+    def candidates(self) -> list[Candidate]: ...
     @property
     def callee(self) -> int | None: ...
     @property
@@ -626,15 +640,18 @@ class Weights:
     """
 
     copies: object  # may hold what owns that memory
+    counters: object  # may hold what the stamps are made from
     def __init__(
         self, arrays: list[Any], stamps: Sequence[str], previous: Weights | None = None
     ) -> None: ...
 
 class Watch:
-    """Weights for each set of tensors at these positions of a list, until their addresses,
+    """Weights for each set of tensors at these positions of a list, until their locations,
     their versions or the samples of their first bytes change."""
 
     def __init__(self, positions: Sequence[int]) -> None: ...
+    def locations_in(self, arguments: list[Any]) -> list[int]:
+        """Each changes with its tensor's address, and with that of its version counter."""
     def find(self, arguments: list[Any]) -> Weights | None: ...
     def add(
         self,
@@ -654,6 +671,7 @@ class Program:
 
     Outputs and operands are PyTorch tensors if `torch` is set, if any argument is one or if the
     call runs on a GPU; otherwise they are NumPy arrays. Kernels show in `torch.profiler` by name.
+    With `replays`, consecutive kernels on a GPU are launched as one CUDA graph.
     """
 
     def __init__(
@@ -662,6 +680,7 @@ class Program:
         callees: Sequence[Callable[..., Any] | NativeCallee] = (),
         *,
         torch: bool = False,
+        replays: bool = False,
     ) -> None: ...
     def __call__(
         self, arguments: Sequence[Any], device: str | None = None, weights: Weights | None = None
@@ -682,6 +701,25 @@ class Program:
     ) -> Report:
         """The plan for these arguments. Only with `measure` is it run, once, updates included."""
 
+    def call_if_ready(
+        self, arguments: Sequence[Any], device: str | None, weights: Weights | None
+    ) -> list[Any] | None:
+        """None if the call has no plan yet."""
+
+    def tune(
+        self,
+        arguments: Sequence[Any],
+        device: str | None,
+        weights: Weights | None,
+        listener: Callable[[int, int], None],
+    ) -> None:
+        """Makes the call's plan by timing candidates; see `src/compiler/autotune.h`."""
+
+    def inspect(
+        self, arguments: Sequence[Any], device: str | None, weights: Weights | None
+    ) -> list[tuple[int, int, Any]]:
+        """Repeats a call. Gives the step, the origin and the array of each op's stored result."""
+
     def is_ready(self, arguments: Sequence[Any], device: str | None = None) -> bool:
         """Whether a call on these arguments would find its plan made and loaded."""
 
@@ -701,6 +739,9 @@ class CacheUsage:
 def stats() -> dict[str, int]: ...
 def count_fallbacks(ops: int) -> None: ...
 def cache_usage() -> CacheUsage: ...
+def cache_plans(build: str) -> None:
+    """Keeps large plans in the cache, for later processes of the same build."""
+
 def on_new_plan(listener: Callable[[], object]) -> None:
     """Has it called after each call of a Program for PyTorch that has made a plan."""
 

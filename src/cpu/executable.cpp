@@ -14,10 +14,15 @@
 #include "embedded/kPreludeMatmul.h"
 #include "embedded/kPreludeMatmulRoutine.h"
 #include "embedded/kPreludeTranspose.h"
+#include "runtime/archive.h"
 #include "runtime/per_process.h"
 #include "runtime/shared_table.h"
 #include "runtime/workers.h"
 #include "support/error.h"
+
+namespace fusile::kernel {
+FUSILE_FIELDS(Instr, kind, dtype, op, args, literal, slot, index, when, context)
+}
 
 namespace fusile::cpu {
 namespace {
@@ -36,7 +41,7 @@ struct Outcome {
 
 /// The values that follow the kernel's own parameters in `sizes`.
 struct Geometry {
-  int64_t items, grain, operations, scratch_bytes;
+  int64_t items, grain, shares, scratch_bytes;  // Each share of the work is worth a thread.
 
   static Geometry of(std::span<const int64_t> sizes) {
     const auto last = sizes.last<4>();
@@ -54,7 +59,7 @@ class Pieces {
   Pieces(const Geometry& geometry, int workers, const Tuning& tuning)
       : workers_(workers), units_(geometry.items) {
     if (workers == 1) return;
-    const int64_t worthwhile = geometry.operations / (4 * tuning.operations_per_thread) / workers;
+    const int64_t worthwhile = geometry.shares / 4 / workers;
     if (geometry.grain == 0) {
       each = static_cast<int>(
           std::clamp<int64_t>(std::min(worthwhile, units_ / workers), 1, tuning.most_pieces_each));
@@ -105,7 +110,14 @@ class CpuExecutable final : public runtime::Executable {
     packings = std::move(code.packings);
     only_packed = std::move(code.only_packed);
     sizes = std::move(code.sizes);
-    sizes.insert(sizes.end(), {code.items, code.grain, code.operations, code.scratch_bytes});
+    sizes.insert(sizes.end(),
+                 {code.items, code.grain, code.operations / tuning_.operations_per_thread,
+                  code.scratch_bytes});
+  }
+
+  void transfer(runtime::Archive& archive) override {
+    archive(name, schedule, source, uses_math_, uses_transposes_, uses_blocks_, packs_,
+            routine_sources_, checks_);
   }
 
   void load() override {
@@ -122,7 +134,7 @@ class CpuExecutable final : public runtime::Executable {
   }
 
   bool is_brief(std::span<const int64_t> values) const override {
-    return Geometry::of(values).operations < 2 * tuning_.operations_per_thread;
+    return Geometry::of(values).shares < 2;
   }
 
   size_t scratch_bytes(std::span<const int64_t> values) const override {
@@ -165,8 +177,7 @@ class CpuExecutable final : public runtime::Executable {
 
  private:
   int workers_for(const Geometry& geometry) const {
-    const int64_t useful =
-        std::min(geometry.items, geometry.operations / tuning_.operations_per_thread);
+    const int64_t useful = std::min(geometry.items, geometry.shares);
     return useful > 1 ? static_cast<int>(std::min<int64_t>(useful, thread_count())) : 1;
   }
 
@@ -212,7 +223,7 @@ class CpuExecutable final : public runtime::Executable {
     throw Error("ZeroDivisionError: {} divides an integer by zero. Check the divisor.", context);
   }
 
-  const Tuning& tuning_ = tuning();
+  const Tuning tuning_ = tuning();
   Toolchain toolchain_;
   bool uses_math_;
   bool uses_transposes_;
@@ -229,6 +240,12 @@ class CpuExecutable final : public runtime::Executable {
 
 std::unique_ptr<runtime::Executable> make_executable(Code code) {
   return std::make_unique<CpuExecutable>(std::move(code));
+}
+
+std::unique_ptr<runtime::Executable> restore_executable(runtime::Archive& archive) {
+  auto executable = make_executable({});
+  executable->transfer(archive);
+  return executable;
 }
 
 Vectors host_vectors() {

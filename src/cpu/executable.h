@@ -38,6 +38,7 @@ struct Code {
 inline constexpr size_t kMostPackedCopies = 8;
 
 std::unique_ptr<runtime::Executable> make_executable(Code code);
+std::unique_ptr<runtime::Executable> restore_executable(runtime::Archive& archive);
 
 /// The vector registers of the instruction set that kernels are compiled for.
 struct Vectors {

@@ -1,6 +1,7 @@
 // What running a plan needs of a device, beside its kernels.
 #pragma once
 
+#include "runtime/launch_graph.h"
 #include "runtime/target.h"
 
 namespace fusile::runtime {
@@ -23,11 +24,17 @@ class Device {
   virtual void release(void* memory, size_t bytes, void* stream) const = 0;
   /// Queues a store of one element (1, 2, 4 or 8 bytes), whose value is read before returning.
   virtual void store(void* destination, std::span<const std::byte> value, void* stream) const = 0;
+  /// To or from the host, after the work on `stream`. It waits for the copy.
+  virtual void copy(void* destination, const void* source, size_t bytes, void* stream) const = 0;
   /// Waits for the work on `stream`. Only for measuring time.
   virtual void synchronise(void* stream) const = 0;
 
   /// Whether launches only queue work, so that they are always quick.
   virtual bool is_asynchronous() const = 0;
+
+  /// Whether a graph may be launched on `stream` just now. If never, `make_graph` is not called.
+  virtual bool can_replay(void* /*stream*/) const { return false; }
+  virtual std::unique_ptr<LaunchGraph> make_graph(const LaunchList&) const { return nullptr; }
 
   /// A simulated device runs on host memory, and must be told which of it is fair to touch: each
   /// launch is bracketed by these for all its buffers. Ranges may overlap or repeat, and `withdraw`

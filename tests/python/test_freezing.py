@@ -184,6 +184,16 @@ def test_like_layers_share_a_graph_and_keep_their_own_weights():
         assert spent["launches"] == launches
 
 
+def test_an_average_that_is_swapped_in_again_is_noticed():
+    layer, x = nn.Linear(40, 40), torch.randn(20, 40)
+    ours, own, average = frozen(layer), layer.weight.data, torch.randn(40, 40)
+    for _ in range(2):
+        average.lerp_(own, 0.5)
+        for memory in (average, own):
+            layer.weight.data = memory
+            assert_same(ours(x), layer(x))
+
+
 def test_a_new_weight_at_an_old_address_is_noticed():
     memory, x = torch.randn(40, 40).numpy(), torch.randn(20, 40)
     ours = frozen(F.linear)
@@ -191,6 +201,21 @@ def test_a_new_weight_at_an_old_address_is_noticed():
         memory *= 2
         weight = nn.Parameter(torch.from_numpy(memory))
         assert_same(ours(x, weight), F.linear(x, weight))
+        del weight
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_new_parameter_on_old_memory_is_noticed(mode):
+    memory, x = torch.randn(40, 40), torch.randn(20, 40)
+    graphs = [
+        frozen(F.linear),
+        torch.compile(lambda x, w: x @ w.T, backend="fusile", options=FREEZING),
+    ]
+    for turn in (0, 0, 1, 0, 1):
+        weight = nn.Parameter(memory.data)  # Its version starts again from zero.
+        with mode():
+            assert_same(graphs[turn](x, weight), F.linear(x, weight))
+        weight.mul_(-1.25)
         del weight
 
 

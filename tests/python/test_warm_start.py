@@ -58,6 +58,19 @@ def test_a_second_process_needs_no_trace_and_no_compiler(tmp_path):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("where", ["cpu", "cuda-sim"])
+def test_a_second_process_makes_no_plan(tmp_path, where):
+    def entries():
+        return {path: path.stat().st_ino for path in (tmp_path / "kernels").iterdir()}
+
+    first, written = in_process(COMPILED, tmp_path, FUSILE_TARGET=where), entries()
+    assert len(written) > first["compiles"]
+    second = in_process(COMPILED, tmp_path, FUSILE_TARGET=where, SEED=1)
+    assert entries() == written  # A plan that was made again would have been written again.
+    assert second["launches"] == first["launches"]
+
+
+@pytest.mark.thorough
 def test_other_options_or_another_build_miss(tmp_path):
     in_process(COMPILED, tmp_path)
     assert in_process(COMPILED, tmp_path, FREEZING=0)["hit"] == 0

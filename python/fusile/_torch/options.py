@@ -7,12 +7,15 @@ import torch
 
 from fusile._core import Error
 
-# Inductor's, which libraries pass to any backend. None of them changes anything yet.
+# Inductor's, which libraries pass to any backend.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "fallback": (True, False),
     "freezing": (True, False),
     "matmul": ("auto", "fusile", "torch"),
+    "max_autotune": (True, False),
+    "triton.cudagraphs": (True, False),  # Inductor's name
+    "verify": (True, False),
 }
 
 
@@ -22,6 +25,9 @@ class Options:
     matmul: str = "auto"
     freezing: bool = False
     deterministic: bool = False  # Dynamo traces again when this changes
+    autotunes: bool = False
+    verifies: bool = False
+    replays: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, object] | None, mode: str | None = None) -> "Options":
@@ -38,7 +44,16 @@ class Options:
             str(given.get("matmul", "auto")),
             bool(given.get("freezing", False)),
             torch.are_deterministic_algorithms_enabled(),
+            autotunes=bool(given.get("max_autotune", "max-autotune" in (mode or ""))),
+            verifies=bool(given.get("verify", False)),
+            replays=bool(
+                given.get("triton.cudagraphs", mode in ("reduce-overhead", "max-autotune"))
+            ),
         )
+
+    @property
+    def may_time_libraries(self) -> bool:
+        return self.autotunes and self.fallback and self.matmul == "auto"
 
     def allow_fallback(self, op: str, reason: str) -> None:
         if not self.fallback:
