@@ -138,13 +138,14 @@ def test_result_with_odd_rows_is_stored_directly(hopper, tiling):
     assert_on_tensor_cores(fd, copied_results=0)
 
 
-def test_linear_gelu_with_a_residual_fits_the_largest_tile(hopper, tiling):
+@pytest.mark.parametrize("settings", [LARGE, "columns=256,turns=1,multicast=2,blocks=2"])
+def test_linear_gelu_with_a_residual_fits_the_largest_tile(hopper, tiling, settings):
     def block(ops, x, weight, bias, residual):
         y = ops.linear(x, weight, bias)
         gelu = 0.5 * y * (1 + ops.tanh(0.7978846 * (y + 0.044715 * y * y * y)))
         return ops.cast(gelu + residual, DataType.Half)
 
-    tiling(LARGE)
+    tiling(settings)
     torch.manual_seed(0)
     shapes = [(259, 40), (264, 40), (264,), (259, 264)]
     inputs = [torch.randn(shape, dtype=HALF, device=hopper.device) for shape in shapes]
@@ -168,10 +169,12 @@ def test_operands_that_the_copy_engine_cannot_take(hopper):
         assert "wgmma" not in check_product(x, y).last_cuda_code()
 
 
-def test_products_of_one_operand_share_their_instructions(hopper):
+@pytest.mark.parametrize("settings", ["", "multicast=2"])
+def test_products_of_one_operand_share_their_instructions(hopper, tiling, settings):
     def gated(ops, x, gate, up):
         return ops.mul(ops.relu(ops.matmul(x, gate)), ops.matmul(x, up))
 
+    tiling(settings)
     for layout in ("nt", "nn"):
         x, gate = operands(hopper, layout, 264, 136, 72, HALF)
         up = torch.empty_like(gate).copy_(gate.flip(1))
@@ -179,12 +182,17 @@ def test_products_of_one_operand_share_their_instructions(hopper):
         assert_on_tensor_cores(check(gated, [x, gate, up], expected))
 
 
-def test_bytes(hopper):
+@pytest.mark.parametrize("settings", ["", "splits=2"])
+def test_bytes(hopper, tiling, settings):
+    def product(a, b):
+        return torch._int_mm(a, b)
+
+    tiling(settings)
     a, b = operands(hopper, "nt", 264, 136, 272, torch.int8)
-    explanation = fusile.explain(
-        lambda a, b: torch._int_mm(a, b), a, b, options={"fallback": False}
-    )
-    assert "k32.s32.s8.s8" in explanation.kernels[0].source
+    options = {"fallback": False, "matmul": "fusile"}
+    assert "k32.s32.s8.s8" in fusile.explain(product, a, b, options=options).kernels[0].source
+    got = torch.compile(product, backend="fusile", options=options)(a, b)
+    assert torch.equal(got, exact(a.int(), b))
 
 
 @pytest.mark.parametrize("settings", [f"{LARGE},multicast=2", "splits=2"])
