@@ -53,6 +53,11 @@ std::span<const Variation<Tuning>> variations() {
        }},
       {"narrower bands", [](Tuning& t) { t.band = 4; }},
       {"largest tiles", [](Tuning& t) { t.shares_out_tiles = false; }},
+      {"no multicast", [](Tuning& t) { t.hopper_multicast = 1; }},
+      {"no turns", [](Tuning& t) { t.most_steps_in_turns = 0; }},
+      {"turns at any depth", [](Tuning& t) { t.most_steps_in_turns = 1 << 20; }},
+      {"no splits", [](Tuning& t) { t.most_hopper_splits = 1; }},
+      {"shorter splits", [](Tuning& t) { t.fewest_split_steps = 2; }},
   };
   return all;
 }

@@ -42,6 +42,7 @@ class Stager {
     for (const Node& node : source.nodes) {
       if (node.kind == Kind::Reduce)
         reductions_.insert(key(node, sym::product(node.shape), source));
+      if (node.kind == Kind::Contract && limits.stores_bytes_deep) ask_for_deep_bytes(node);
     }
     for (const ir::Update& update : source.updates) {
       Value base = update.value;
@@ -187,11 +188,31 @@ class Stager {
         in_memory_order(other) == contract.dims) {
       return;
     }
-    std::vector<int> order(graph_[other].rank());
+    other = store(other, with_fastest(graph_[other].shape, contract.dims));
+  }
+
+  static std::vector<Expr> with_fastest(const ir::Shape& shape, const std::vector<int>& dims) {
+    std::vector<int> order(shape.size());
     std::iota(order.begin(), order.end(), 0);
-    std::erase_if(order, [&](int dim) { return std::ranges::count(contract.dims, dim) > 0; });
-    order.insert(order.end(), contract.dims.begin(), contract.dims.end());
-    other = store(other, ir::dense_strides(graph_[other].shape, order));
+    std::erase_if(order, [&](int dim) { return std::ranges::count(dims, dim) > 0; });
+    order.insert(order.end(), dims.begin(), dims.end());
+    return ir::dense_strides(shape, order);
+  }
+
+  /// Should an operand of bytes be stored, and nothing else care how, its depth is its fastest
+  /// axis.
+  void ask_for_deep_bytes(const Node& contract) {
+    if (contract.dims.size() != 1) return;
+    for (const Value operand : contract.operands) {
+      const Node& node = source_[operand];
+      const bool is_view = ir::is_plain_view(node);
+      const Value base = is_view ? node.operands[0] : operand;
+      const std::vector<Expr> index = is_view ? node.index : ir::identity_index(node.shape);
+      const auto depth = std::ranges::find(index, Expr(ir::axis(contract.dims[0])));
+      if (ir::bytes(node.dtype) != 1 || depth == index.end() || demands_[base].strides) continue;
+      demands_[base].strides =
+          with_fastest(source_[base].shape, {static_cast<int>(depth - index.begin())});
+    }
   }
 
   /// Whether `value` is in memory with these strides already, or with any if they are empty.
@@ -366,7 +387,7 @@ class Stager {
   const Limits& limits_;
   sym::Oracle& oracle_;
   const std::set<Value>& cautious_;
-  const std::vector<Demand> demands_;
+  std::vector<Demand> demands_;
   std::set<std::pair<uint64_t, uint64_t>> reductions_;  // elements visited and results, hashed
   std::set<Value> in_place_;  // scatters on the way from an input to its own update
 

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 from simulator import Fault, Module, to_ptx, zeros
 
-# With `bad` set, one thread of the second block goes wrong.
+# With `bad` set, one thread of the second block goes wrong. Both blocks write `data`, which
+# is no race because it is volatile.
 SOURCE = r"""
 #define T threadIdx.x
-#define CASE(name) KERNEL name(int* data, int planted)
+#define CASE(name) KERNEL name(volatile int* data, int planted)
 #define BAD (planted && blockIdx.x == 1)
 #define CULPRIT (BAD && T == 37)
 __shared__ int tile[64];
 
 CASE(unknown) { if (CULPRIT) asm volatile("pmevent 1;"); }
-CASE(unknown_modifier) { if (CULPRIT) asm volatile("add.sat.s32 %0, %0, 1;" : "+r"(data[0])); }
+CASE(unknown_modifier) { if (CULPRIT) asm volatile("add.sat.s32 %0, %0, 1;" : "+r"(planted)); }
 CASE(trapping) { if (CULPRIT) __trap(); }
 CASE(read_past_end) { data[T] = data[CULPRIT ? 64 : 63]; }
 CASE(write_before_start) { data[CULPRIT ? -1 : 0] = 1; }
@@ -25,7 +26,7 @@ CASE(local_past_end) {
   local[CULPRIT ? 4 : T % 4] = 1;
   data[T] = local[data[T] & 3];
 }
-CASE(misaligned) { *(int4*)(data + (CULPRIT ? 2 : 4)) = {}; }
+CASE(misaligned) { if (BAD ? CULPRIT : blockIdx.x) *(int4*)(data + (CULPRIT ? 2 : 4)) = {}; }
 CASE(unwritten) {
   if (!CULPRIT) tile[T] = 1;
   __syncthreads();
@@ -44,6 +45,7 @@ CASE(write_after_read) {
   ((volatile int*)tile)[T] = 0;
 }
 CASE(write_after_write) { ((volatile int*)tile)[CULPRIT ? 3 : T] = T; }
+CASE(two_values) { ((volatile int*)tile)[T / 2] = T / 2 + CULPRIT; }
 CASE(within_a_warp) {
   tile[T] = T;
   if (!BAD) __syncwarp();
@@ -90,6 +92,7 @@ def module():
         ("read_after_write", 3, "shared-memory race .* read after the write by thread 37 "),
         ("write_after_read", 37, "shared-memory race .* write after the read by thread 3 "),
         ("write_after_write", 3, "shared-memory race .* write after the write by thread 37 "),
+        ("two_values", 37, "shared-memory race .* write after the write by thread 36 "),
         ("within_a_warp", 37, "shared-memory race .* read after the write by thread 38 "),
         ("read_during_atomics", 37, "shared-memory race .* read after the atomic update"),
         ("wrong_barrier", 0, "deadlock.*warp 0.*barrier.*warp 1.*barrier"),

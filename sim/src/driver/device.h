@@ -10,7 +10,7 @@
 #include "driver/module.h"
 #include "driver/streams.h"
 #include "fusile_sim.h"
-#include "machine/block.h"
+#include "machine/cluster.h"
 #include "machine/global_memory.h"
 
 namespace fusile::sim {

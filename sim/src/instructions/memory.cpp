@@ -49,11 +49,28 @@ void load_parameter(Warp& warp, const Instruction& instruction) {
   }
 }
 
+// The lanes that give the same operands as the lane before them.
+template <class T>
+Mask echoing_lanes(const Warp& warp, const Instruction& instruction) {
+  const Row& addresses = warp.read(instruction[0]);
+  Mask echoes = 0;
+  for (const int lane : Lanes{warp.active() & warp.active() << 1}) {
+    bool is_same = addresses[lane] == addresses[lane - 1];
+    for (int i = 1; is_same && i <= instruction.count; ++i) {
+      const Row& values = warp.read(instruction[i]);
+      is_same = from_bits<T>(values[lane]) == from_bits<T>(values[lane - 1]);
+    }
+    if (is_same) echoes |= lane_bit(lane);
+  }
+  return echoes;
+}
+
 template <class T>
 void store(Warp& warp, const Instruction& instruction) {
   const int count = instruction.count;
-  const Pointers pointers = locate(warp, instruction, instruction[0],
-                                   {Use::kWrite, count * int{sizeof(T)}, warp.active()});
+  Request request{Use::kWrite, count * int{sizeof(T)}, warp.active()};
+  if (instruction.space == Space::kShared) request.echoes = echoing_lanes<T>(warp, instruction);
+  const Pointers pointers = locate(warp, instruction, instruction[0], request);
   for (int i = 0; i < count; ++i) {
     const Row& source = warp.read(instruction[1 + i]);
     for_each_lane(warp.active(),
@@ -85,7 +102,7 @@ Handler decode_transfer(Decoder& decoder, int data, Choose choose) {
     if (bytes != kSectorBytes || instruction.space != Space::kGlobal) return nullptr;
     decoder.targets = kSinceSm100;
   }
-  ignore_memory_order(decoder);
+  take_memory_order(decoder);
   ignore_cache_hints(decoder);
   const Kind kind = type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned;
   if (type.bytes() == 1) return kind == Kind::kSigned ? choose(int8_t{}) : choose(uint8_t{});
@@ -167,9 +184,19 @@ void take_address_space(Decoder& decoder, int bytes) {
   if (space == Space::kGeneric || space == Space::kShared) decoder.note_shared_access(bytes);
 }
 
-void ignore_memory_order(Decoder& decoder) {
-  decoder.take_one_of({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"});
-  decoder.take_one_of({"cta", "cluster", "gpu", "gl", "sys"});
+Reach take_memory_order(Decoder& decoder, bool is_strong) {
+  MemoryOrder& order = decoder.instruction.order;
+  const bool is_both = decoder.take_one_of({"acq_rel", "sc"}) >= 0;
+  order.acquires = is_both || decoder.take("acquire");
+  order.releases = is_both || decoder.take("release");
+  const bool is_relaxed = decoder.take_one_of({"volatile", "relaxed"}) >= 0;
+  decoder.ignore({"weak", "gpu", "gl", "sys"});
+  const Reach scope = decoder.take("cta")       ? Reach::kBlock
+                      : decoder.take("cluster") ? Reach::kCluster
+                                                : Reach::kDevice;
+  order.is_strong =
+      scope != Reach::kBlock && (is_strong || is_relaxed || order.acquires || order.releases);
+  return scope;
 }
 
 void add_memory_opcodes(OpcodeTable& table) {
