@@ -51,6 +51,8 @@ std::span<const Variation<Tuning>> variations() {
          t.most_stages = 2;
          t.most_hopper_stages = 3;
        }},
+      {"no prefetched row", [](Tuning& t) { t.next_row_registers = 0; }},
+      {"rows read again", [](Tuning& t) { t.stashing_blocks = 3; }},
       {"narrower bands", [](Tuning& t) { t.band = 4; }},
       {"largest tiles", [](Tuning& t) { t.shares_out_tiles = false; }},
       {"no multicast", [](Tuning& t) { t.hopper_multicast = 1; }},
