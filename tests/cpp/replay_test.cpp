@@ -15,7 +15,6 @@ struct LoggedKernel final : Executable {
   explicit LoggedKernel(Log& log) : log(log) {}
   void transfer(Archive&) override {}
   void load() override {}
-  void transfer(Archive&) override {}
   void launch(const LaunchArguments&) const override { log.emplace_back("kernel"); }
   Log& log;
 };
