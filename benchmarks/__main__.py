@@ -83,9 +83,9 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--peers",
             nargs="*",
-            choices=[*speed.PEERS, "fixed"],
+            choices=[*speed.PEERS, "fixed", "tuned"],
             default=speed.PEERS,
-            help="fixed is Fusile at static shapes",
+            help="fixed is Fusile at static shapes, and tuned is Fusile with max-autotune",
         )
     for sub in (main, allocation, threads):
         sub.add_argument(

@@ -30,8 +30,10 @@ def fusile_compiled(
     *,
     dynamic: bool = True,
     matmul: str = "auto",
+    tunes: bool = False,
 ) -> Contender:
-    settings = {"dynamic": dynamic, "fullgraph": True, "options": {"matmul": matmul}}
+    options = {"matmul": matmul, "max_autotune": tunes}
+    settings = {"dynamic": dynamic, "fullgraph": True, "options": options}
     return Contender(torch.compile(own_copy(function), backend="fusile", **settings), arguments)
 
 

@@ -47,11 +47,12 @@ def line_up(
         check(f"{workload}: {name}", contender(), expected)
     row: Row = {"workload": workload, "n": n, "kernels": fusile.stats()["launches"] - launches}
 
-    if "fixed" in peers:
-        field["fixed"] = contenders.fusile_compiled(
-            function, arguments, dynamic=False, matmul=options.matmul
-        )
-        check(f"{workload}: fixed", field["fixed"](), expected)
+    for name, settings in {"fixed": {"dynamic": False}, "tuned": {"tunes": True}}.items():
+        if name in peers:
+            field[name] = contenders.fusile_compiled(
+                function, arguments, matmul=options.matmul, **settings
+            )
+            check(f"{workload}: {name}", field[name](), expected)
     if "copy" in peers:
         traffic = sum(tensor.nbytes for tensor in [*arguments, *expected])
         field["copy"] = contenders.plain_copy(traffic, options.device)
