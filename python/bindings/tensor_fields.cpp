@@ -1,5 +1,7 @@
 #include "tensor_fields.h"
 
+#include <nanobind/stl/tuple.h>
+
 #include <algorithm>
 
 #include "allocators.h"
@@ -28,11 +30,9 @@ std::optional<TensorFields> TensorFields::find(nb::handle torch) {
   if (!is_known_release(torch)) return std::nullopt;
   constexpr uintptr_t kOffset = 1234;
   constexpr int64_t kVersion = 3;
-  const nb::object probe =
-      nb::module_::import_("fusile._torch.internals").attr("probe_tensor")(kOffset, kVersion);
-  const nb::object storage = probe.attr("untyped_storage")();
-  const auto impl = nb::cast<uintptr_t>(probe.attr("_cdata"));
-  const auto storage_impl = nb::cast<uintptr_t>(storage.attr("_cdata"));
+  const auto [probe, impl, storage_impl, data] =
+      nb::cast<std::tuple<nb::object, uintptr_t, uintptr_t, uintptr_t>>(
+          nb::module_::import_("fusile._torch.internals").attr("probe_tensor")(kOffset, kVersion));
 
   bool are_found = true;
   const auto position = [&](const uintptr_t* words, size_t count, uintptr_t value) {
@@ -44,8 +44,7 @@ std::optional<TensorFields> TensorFields::find(nb::handle torch) {
   fields.impl_ = position(words_of(probe), kObjectWords, impl);
   fields.storage_ = position(words_at(impl), kTensorWords, storage_impl);
   fields.offset_ = position(words_at(impl), kTensorWords, kOffset);
-  fields.data_ = position(words_at(storage_impl), kStorageWords,
-                          nb::cast<uintptr_t>(storage.attr("data_ptr")()));
+  fields.data_ = position(words_at(storage_impl), kStorageWords, data);
   return are_found && fields.version(probe) == kVersion ? std::optional(fields) : std::nullopt;
 }
 

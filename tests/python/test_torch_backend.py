@@ -89,7 +89,7 @@ def around_increment(x):
 
 FALLBACKS = {
     "kthvalue": (lambda x: x.sin().kthvalue(2).values.cos(), 1),
-    "sort": (lambda x: x.double().sin().sort().indices + 1, 1),
+    "sort": (lambda x: x.repeat(1, 1, 20).sin().sort().values + 1, 1),
     "twice": (lambda x: twice(x.sin()).cos(), 1),
     "increment": (around_increment, 2),
     "_fft_r2c": (lambda x: torch.fft.rfft(x.sin()).abs().cos(), 2),

@@ -180,13 +180,15 @@ def is_wrapped(tensor: torch.Tensor) -> bool:
 VERSION: Any = torch._C.TensorBase._version  # the descriptor, for the bindings
 
 
-def probe_tensor(offset: int, version: int) -> torch.Tensor:
-    """For the bindings, which look for these numbers in its C++ object."""
+def probe_tensor(offset: int, version: int) -> tuple[torch.Tensor, int, int, int]:
+    """With the addresses of its TensorImpl, its StorageImpl and its memory. The bindings look for
+    all these numbers in its C++ objects."""
     with torch.inference_mode(False), untraced(), torch._C.DisableTorchFunction():
         tensor = torch.empty(offset + 1, dtype=torch.uint8, device="cpu")[offset:]
         while tensor._version < version:
             torch.autograd.graph.increment_version(tensor)
-    return tensor
+        storage = tensor.untyped_storage()
+    return tensor, tensor._cdata, storage._cdata, storage.data_ptr()
 
 
 def version_of(tensor: torch.Tensor) -> int:
