@@ -42,25 +42,21 @@ double seconds_of(const Trial& trial, const std::vector<int>& steps) {
   return total;
 }
 
-/// Each extent that the plan leaves open is kept between two powers of 4.
+/// Each size that the plan's buffers leave open is kept between two powers of 4.
 std::vector<sym::Cond> size_class(const ir::Graph& graph, const PlanTable::Entry& entry) {
-  std::vector<Expr> sizes;
-  for (const auto& step : entry.prepared.plan().steps) {
-    if (const auto* launch = std::get_if<Launch>(&step))
-      std::ranges::copy(launch->executable->sizes, std::back_inserter(sizes));
-  }
-  for (const runtime::Buffer& buffer : entry.prepared.plan().buffers)
-    std::ranges::copy(buffer.shape, std::back_inserter(sizes));
+  const Plan& plan = entry.prepared.plan();
+  std::set<sym::Symbol> open;
+  const auto add = [&](const Expr& size) {
+    std::ranges::copy(size.symbols(), std::inserter(open, open.end()));
+  };
+  for (const runtime::Buffer& buffer : plan.buffers) std::ranges::for_each(buffer.shape, add);
+  for (const sym::Definition& definition : plan.definitions) add(definition.value);
   std::vector<sym::Cond> guards;
-  for (const ir::Argument& argument : graph.arguments) {
-    for (int dim = 0; dim < argument.rank; ++dim) {
-      const sym::Symbol extent = argument.extent(dim);
-      const auto value = static_cast<uint64_t>(entry.hints[extent.id]);
-      if (value == 0 || std::ranges::none_of(sizes, [&](auto& e) { return e.uses(extent); }))
-        continue;
-      const int64_t least = int64_t{1} << (std::bit_width(value) - 1) / 2 * 2;
-      guards.insert(guards.end(), {sym::at_most(least, extent), sym::less(extent, 4 * least)});
-    }
+  for (const sym::Symbol size : open) {
+    if (size.id >= graph.symbol_count || entry.hints[size.id] <= 0) continue;
+    const auto bits = std::bit_width(static_cast<uint64_t>(entry.hints[size.id]));
+    const int64_t least = int64_t{1} << (bits - 1) / 2 * 2;
+    guards.insert(guards.end(), {sym::at_most(least, size), sym::less(size / Expr(4), least)});
   }
   return guards;
 }

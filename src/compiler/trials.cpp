@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <random>
 
 #include "compiler/arguments.h"
 #include "compiler/devices.h"
@@ -103,8 +104,12 @@ void Trials::race(const std::vector<Trial*>& field, bool by_steps) {
   total_ = done_ + runs * static_cast<int>(std::ranges::count(field, true, &Trial::agrees));
 
   std::map<Trial*, std::vector<std::vector<double>>> samples;  // by step
+  // Each leaves the caches in its own state, so none may always follow the same one.
+  std::vector<Trial*> order = field;
+  std::minstd_rand random(field.size());
   for (int round = 0; round < runs; ++round) {
-    for (Trial* trial : field) {
+    std::ranges::shuffle(order, random);
+    for (Trial* trial : order) {
       if (!trial->agrees) continue;
       const std::vector<double> seconds = run(*trial, by_steps);
       samples[trial].resize(seconds.size());

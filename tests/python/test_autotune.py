@@ -58,12 +58,17 @@ def test_arguments_and_random_state_are_left_alone(target):
     assert_same(*results)
 
 
-def test_each_class_of_sizes_is_timed_once(capsys):
-    ours = compiled(lambda x: x.exp().sum(-1), dynamic=True, **TUNING)
+def masked_sum(x):
+    return (x * (torch.arange(len(x)) > 3)[:, None]).sum(-1)
+
+
+@pytest.mark.parametrize("function", [lambda x: x.exp().sum(-1), masked_sum], ids=["plain", "mask"])
+def test_each_class_of_sizes_is_timed_once(function, capsys):
+    ours = compiled(function, dynamic=True, **TUNING)
     for rows, plans in [(16, 1), (63, 0), (64, 1), (20, 0)]:
         x = torch.randn(rows, 33)
         with counting() as spent:
-            assert_same(ours(x), x.exp().sum(-1))
+            assert_same(ours(x), function(x))
         assert spent["plans"] == plans
         assert bool(capsys.readouterr().err) == bool(plans)
 
