@@ -48,7 +48,6 @@ def measure(kind: str) -> Row:
     run = functools.partial(_perplexity, model, tokens=tokens.input_ids)
     ways = {
         "eager": (model, TOKENS),
-        "eager, in halves": (model, TOKENS // 2),
         "fusile": (ours, TOKENS),
         "fusile, by tokens": (ours, 1),
     }
