@@ -9,7 +9,7 @@
 //   cuModuleLoadData (PTX text) cuModuleUnload cuModuleGetFunction cuFuncSetAttribute
 //   cuLaunchKernel cuStreamSynchronize cuTensorMapEncodeTiled
 //   cuMemAlloc_v2 cuMemFree_v2 cuMemAllocAsync cuMemFreeAsync
-//   cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyDtoDAsync_v2
+//   cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyDtoDAsync_v2 cuMemcpyAsync
 //   cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
 //   cuStreamCreate cuStreamDestroy_v2 cuStreamBeginCapture_v2 cuStreamEndCapture
 //   cuStreamIsCapturing cuThreadExchangeStreamCaptureMode

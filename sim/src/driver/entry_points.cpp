@@ -516,6 +516,20 @@ int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Handle stream
   });
 }
 
+// Either side may be the host's, which its address tells.
+int cuMemcpyAsync(uint64_t to, uint64_t from, size_t bytes, Handle stream) {
+  return call(Needs::kContext, [&](Device& device) {
+    if (bytes == 0) return;
+    device.streams.submit(stream_named(stream), [=, &device] {
+      const auto side = [&](uint64_t address) {
+        return device.memory.contains(address, 1) ? device_bytes(device, address, bytes)
+                                                  : non_null(host_pointer(address));
+      };
+      std::memmove(side(to), side(from), bytes);
+    });
+  });
+}
+
 int cuMemsetD8Async(uint64_t to, uint8_t value, size_t count, Handle stream) {
   return fill(to, value, count, stream);
 }
