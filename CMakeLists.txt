@@ -20,8 +20,11 @@ if(FUSILE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+include(cmake/runtime.cmake)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(fusile_core STATIC ${sources})
+list(REMOVE_ITEM sources ${runtime_sources})
+add_library(fusile_core STATIC ${sources} $<TARGET_OBJECTS:fusile_runtime_objects>)
 target_include_directories(fusile_core PUBLIC src)
 target_compile_options(fusile_core PRIVATE ${FUSILE_WARNINGS})
 # GCC's OpenMP runtime with either compiler, because it is the one whose threads PyTorch uses.
@@ -52,6 +55,7 @@ fusile_embed(fusile_core fusile::cuda kCudaPrelude ${prelude}/convert.cuh ${prel
 add_subdirectory(sim)
 
 include(cmake/library.cmake)
+include(cmake/install.cmake)
 
 if(FUSILE_PYTHON)
   add_subdirectory(python)

@@ -16,7 +16,7 @@ set_source_files_properties(bindings/module.cpp PROPERTIES
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 
 set(libraries _core fusile_sim)
-add_custom_target(fusile_python DEPENDS ${libraries})
+add_custom_target(fusile_python DEPENDS ${libraries} fusile_runtime fusile_runtime_static)
 
 if(SKBUILD)
   install(TARGETS ${libraries} LIBRARY DESTINATION fusile COMPONENT python)

@@ -1,5 +1,6 @@
 #include "library.h"
 
+#include "runtime/dlpack.h"
 #include "support/error.h"
 #include "torch_library.h"
 
@@ -8,35 +9,8 @@ namespace {
 
 using ir::DType;
 
-// DLPack's device types.
-constexpr int kCpu = 1;
-constexpr int kCuda = 2;
-constexpr int kCudaHost = 3;
-
-/// DLPack's type code.
-constexpr int code_of(DType dtype) {
-  if (dtype == DType::BF16) return 4;
-  if (dtype == DType::F8E4M3) return 10;
-  if (dtype == DType::F8E5M2) return 12;
-  switch (info(dtype).category) {
-    case ir::Category::Signed:
-      return 0;
-    case ir::Category::Unsigned:
-      return 1;
-    case ir::Category::Float:
-      return 2;
-    default:
-      return 6;
-  }
-}
-
 DType dtype_of(nb::dlpack::dtype type, Role role) {
-  for (size_t i = ir::kDTypes.size(); i-- > 0;) {
-    const auto dtype = static_cast<DType>(i);
-    if (type.bits == 8 * bytes(dtype) && type.code == code_of(dtype) && type.lanes == 1) {
-      return dtype;
-    }
-  }
+  if (const auto dtype = runtime::dlpack::dtype_of(type.code, type.bits, type.lanes)) return *dtype;
   constexpr int kComplex = 5;
   refuse_dtype(role, type.code == kComplex ? format("complex{}", type.bits)
                                            : format("{} of DLPack, {} bits", type.code, type.bits));
@@ -58,7 +32,7 @@ std::optional<nb::object> foreign_to_numpy(nb::handle object, Role role, bool wr
 }
 
 Array read_foreign(nb::handle object, Role role) {
-  if (nb::int_(object.attr("__dlpack_device__")()[0]).equal(nb::int_(kCuda))) {
+  if (nb::int_(object.attr("__dlpack_device__")()[0]).equal(nb::int_(runtime::dlpack::kCuda))) {
     const Torch& torch = Torch::get();
     return torch.read(torch.from_dlpack(object), role);
   }
@@ -84,7 +58,8 @@ void refuse_dtype(Role role, const std::string& dtype) {
 
 runtime::Tensor from_dlpack(const nb::dlpack::dltensor& tensor, Role role) {
   const int device = tensor.device.device_type;
-  if (device != kCpu && device != kCuda && device != kCudaHost) {
+  const auto place = runtime::dlpack::place_of(device, tensor.device.device_id);
+  if (!place) {
     throw Error(
         "{} is on a device that is not supported (DLPack's {}). Move it to the CPU or to a "
         "CUDA device.",
@@ -94,7 +69,7 @@ runtime::Tensor from_dlpack(const nb::dlpack::dltensor& tensor, Role role) {
           .dtype = dtype_of(tensor.dtype, role),
           .shape = {tensor.shape, tensor.shape + tensor.ndim},
           .strides = {tensor.strides, tensor.strides + tensor.ndim},
-          .place = {device == kCuda ? tensor.device.device_id : runtime::Place::kHost}};
+          .place = *place};
 }
 
 std::optional<Array> read_array(nb::handle object, Role role) {

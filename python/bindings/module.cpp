@@ -33,5 +33,7 @@ NB_MODULE(_core, module) {
   python::bind_graph(module);
   python::bind_weights(module);
   python::bind_program(module);
+  python::bind_model(module);
+  python::bind_exporter(module);
   python::bind_reference(module);
 }

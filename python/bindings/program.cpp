@@ -9,8 +9,8 @@
 #include "compiler/devices.h"
 #include "compiler/plan_cache.h"
 #include "ir/builder.h"
-#include "runtime/archive.h"
 #include "runtime/cache.h"
+#include "runtime/graph_archive.h"
 #include "runtime/sort.h"
 #include "runtime/stats.h"
 #include "runtime/weights.h"
@@ -194,8 +194,11 @@ void bind_process_state(nb::module_& module) {
     runtime::adopt_entry({name, {bytes.c_str(), bytes.size()}});
   });
 
-  module.def("describe_cpu", [] { return compiler::memory_at({}).describe(); });
-  module.def("describe_gpu", [](uint16_t gpu) { return compiler::memory_at({gpu}).describe(); });
+  module.def("describe_cpu",
+             [] { return compiler::target_of(compiler::memory_at({})).describe(); });
+  module.def("describe_gpu", [](uint16_t gpu) {
+    return compiler::target_of(compiler::memory_at({gpu})).describe();
+  });
 }
 
 }  // namespace

@@ -70,14 +70,14 @@ class Tuner {
         values_(values),
         caller_(caller),
         device_(device_at(caller.place)),
-        variations_(device_.target().variations()),
+        variations_(target_of(device_).variations()),
         default_(add_trial({})) {}
 
   std::unique_ptr<PlanTable::Entry> run(std::span<const runtime::Argument> arguments,
                                         const TrialListener& listener) {
     const std::vector<sym::Cond> guards = size_class(graph_, *default_.entry);
-    std::string key = format("choices {} {} {} {}", device_.describe(), variations_, guards,
-                             default_.plan().guards);
+    std::string key = format("choices {} {} {} {}", target_of(device_).describe(), variations_,
+                             guards, default_.plan().guards);
     for (size_t step = 0; step < default_.plan().steps.size(); ++step)
       key += format("{} {}", origins_of(default_.plan(), step), default_.kernels[step]);
     for (const ir::Alternative& way : graph_.alternatives) key += format(" {}", way.kind);

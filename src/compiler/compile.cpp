@@ -105,7 +105,9 @@ class Planner {
     plan_.size_outputs = expand(graph_.size_outputs);
     plan_.definitions = oracle_.long_definitions();
     for (const sym::Cond& guard : choices_.size_class) oracle_.guard(guard);
-    plan_.guards = without_weaker(oracle_.guards());
+    std::vector<sym::Cond> guards = oracle_.guards();
+    guards.insert(guards.end(), oracle_.preferences().begin(), oracle_.preferences().end());
+    plan_.guards = without_weaker(guards);
     plan_.pinned = std::move(pinned);
     return std::move(plan_);
   }
@@ -181,13 +183,18 @@ class Planner {
 
 }  // namespace
 
-runtime::Plan compile(const ir::Graph& given, const runtime::Target& target,
+runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
                       std::vector<int64_t> hints, const std::set<int>& changing,
                       const Choices& choices) {
+  sym::Oracle oracle(std::move(hints));
+  return compile(graph, target, oracle, changing, choices);
+}
+
+runtime::Plan compile(const ir::Graph& given, const runtime::Target& target, sym::Oracle& oracle,
+                      const std::set<int>& changing, const Choices& choices) {
   const ir::Graph graph = settle_alternatives(given, choices.switched);
   const FloatMode exact;
   const fusion::Limits limits = target.limits();
-  sym::Oracle oracle(std::move(hints));
 
   ir::SizeSolver sizes(graph, oracle);
   sizes.tie_like_outputs();

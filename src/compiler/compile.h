@@ -4,6 +4,7 @@
 
 #include "compiler/choices.h"
 #include "runtime/plan.h"
+#include "runtime/target.h"
 
 namespace fusile::compiler {
 
@@ -13,5 +14,8 @@ namespace fusile::compiler {
 runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
                       std::vector<int64_t> hints, const std::set<int>& changing,
                       const Choices& choices = {});
+/// The same, with an oracle that has the hints. It is left with what the plan's guards are made of.
+runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target, sym::Oracle& oracle,
+                      const std::set<int>& changing, const Choices& choices = {});
 
 }  // namespace fusile::compiler

@@ -2,9 +2,10 @@
 
 #include <mutex>
 
-#include "runtime/archive.h"
+#include "compiler/devices.h"
 #include "runtime/cache.h"
 #include "runtime/environment.h"
+#include "runtime/graph_archive.h"
 #include "support/text.h"
 
 namespace fusile::runtime {
@@ -36,7 +37,7 @@ void transfer_plan(runtime::Archive& archive, runtime::Plan& plan, const runtime
       launch.executable = target.restore(archive);
       launch.executable->sizes.clear();
     } else {
-      launch.executable->transfer(archive);
+      target.save(*launch.executable, archive);
     }
     archive(launch.executable->sizes);
   };
@@ -56,26 +57,27 @@ void cache_plans(std::string build) {
 runtime::Plan cached_plan(const ir::Graph& graph, const runtime::Device& device,
                           const std::vector<int64_t>& hints, const std::set<int>& changing,
                           const Choices& choices) {
+  const runtime::Target& target = target_of(device);
   std::string key;
   if (graph.size() >= kFewestNodes && choices.variations.empty()) {
     const std::lock_guard lock(mutex);
     key = this_build;
   }
-  if (key.empty()) return compile(graph, device.target(), hints, changing, choices);
+  if (key.empty()) return compile(graph, target, hints, changing, choices);
 
-  key += format(" plan {} {} {} {} {} {} {} {}", device.describe(), hints, join(changing, ","),
+  key += format(" plan {} {} {} {} {} {} {} {}", target.describe(), hints, join(changing, ","),
                 join(choices.switched, ","), choices.size_class,
                 runtime::setting("FUSILE_TEST_MINIATURE"), runtime::setting("FUSILE_HOPPER_TILING"),
                 runtime::to_bytes(graph));
   runtime::Plan plan;
   if (const std::optional<std::string> bytes = runtime::read_record(key)) {
     runtime::Archive archive(*bytes);
-    transfer_plan(archive, plan, device.target());
+    transfer_plan(archive, plan, target);
     return plan;
   }
-  plan = compile(graph, device.target(), hints, changing, choices);
+  plan = compile(graph, target, hints, changing, choices);
   runtime::Archive archive;
-  transfer_plan(archive, plan, device.target());
+  transfer_plan(archive, plan, target);
   runtime::write_record(key, archive.bytes());
   return plan;
 }

@@ -7,6 +7,7 @@
 #include "compiler/devices.h"
 #include "compiler/plan_table.h"
 #include "runtime/execute.h"
+#include "runtime/native_caller.h"
 #include "support/error.h"
 #include "support/interrupt.h"
 
@@ -15,52 +16,6 @@ namespace {
 
 using runtime::Argument;
 using runtime::Place;
-using runtime::Tensor;
-
-/// The caller of a C++ program, whose memory comes from the device itself.
-class NativeCaller final : public runtime::Caller {
- public:
-  explicit NativeCaller(const Program& program) : program_(program) {}
-
-  void* allocate(int buffer, const Tensor& layout) override {
-    const runtime::Device& device = memory_at(place);
-    const size_t bytes = std::max<size_t>(extent_of(layout).bytes, 1);
-    const auto release = [&device, bytes, stream = stream](void* memory) {
-      device.release(memory, bytes, stream);
-    };
-    Held& held = buffers_[buffer] = {layout, {device.allocate(bytes, stream), release}};
-    return held.tensor.data = held.owner.get();
-  }
-
-  void release(int buffer) override { buffers_.erase(buffer); }
-
-  const Tensor& output(int buffer) const override { return buffers_.at(buffer).tensor; }
-
-  const runtime::Callee* native(int callee) const override { return program_.native(callee); }
-
-  void call(const runtime::Call& step, std::span<const Tensor> /*operands*/,
-            std::span<const int64_t> /*sizes*/, std::span<Tensor> /*results*/) override {
-    throw Error("the graph calls callee {}, which the program was not given.", step.callee);
-  }
-
-  Outputs take(Program::Finished finished) {
-    Outputs outputs{.sizes = std::move(finished.sizes)};
-    for (const int buffer : finished.buffers) {
-      outputs.tensors.push_back(std::move(buffers_[buffer].tensor));
-      outputs.owners.push_back(std::move(buffers_[buffer].owner));
-    }
-    return outputs;
-  }
-
- private:
-  struct Held {
-    Tensor tensor;
-    std::shared_ptr<void> owner;
-  };
-
-  const Program& program_;
-  std::map<int, Held> buffers_;
-};
 
 Report report_on(const ir::Graph& graph, const PlanTable::Entry& entry,
                  std::vector<int64_t> values) {
@@ -107,10 +62,16 @@ Program::~Program() = default;
 
 Outputs Program::operator()(std::span<const Argument> arguments, std::optional<Place> place,
                             void* stream) const {
-  NativeCaller caller(*this);
-  caller.place = check(arguments, place);
-  caller.stream = stream;
-  return caller.take(run(arguments, caller));
+  const Place checked = check(arguments, place);
+  runtime::NativeCaller caller(memory_at(checked), checked, stream, callees_);
+  Finished finished = run(arguments, caller);
+  Outputs outputs{.sizes = std::move(finished.sizes)};
+  for (const int buffer : finished.buffers) {
+    auto [tensor, owner] = caller.take(buffer);
+    outputs.tensors.push_back(std::move(tensor));
+    outputs.owners.push_back(std::move(owner));
+  }
+  return outputs;
 }
 
 Place Program::check(std::span<const Argument> arguments, std::optional<Place> place) const {

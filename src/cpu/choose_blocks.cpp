@@ -22,10 +22,10 @@ void transpose_if_narrow(const kernel::Kernel& kernel, kernel::Tiles& tiles, sym
   };
   const bool are_windows = c.a.is_deep && c.b.matrix && tiles.rows.size() > 1 &&
                            std::ranges::any_of(needed(kernel.body, c.a.value), is_divided);
-  if (are_windows && !oracle.ask(sym::less(count(tiles.columns), tuning().short_axis))) return;
+  if (are_windows && !oracle.prefers(sym::less(count(tiles.columns), tuning().short_axis))) return;
   if (tiles.holds_rows || tiles.rows.empty() || !c.folds.empty() || !c.cross_sums.empty() ||
-      !oracle.ask(sym::at_most(count(tiles.columns), tuning().few_columns)) ||
-      !oracle.ask(sym::at_most(kBand, count(tiles.rows)))) {
+      !oracle.prefers(sym::at_most(count(tiles.columns), tuning().few_columns)) ||
+      !oracle.prefers(sym::at_most(kBand, count(tiles.rows)))) {
     return;
   }
   transpose(tiles);

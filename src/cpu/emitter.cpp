@@ -362,8 +362,8 @@ bool Emitter::stream(int slot, const std::string& address, const std::string& va
     f_.out.line("stream_if<kStreams{}, {}>({}, {});", slot, used, address, value);
     return true;
   }
-  if (lanes_.width == 1 ||
-      !f_.oracle.ask(sym::at_most(tuning().long_streamed_run, f_.extent_of(lanes_.var) * size))) {
+  if (lanes_.width == 1 || !f_.oracle.prefers(sym::at_most(tuning().long_streamed_run,
+                                                           f_.extent_of(lanes_.var) * size))) {
     f_.ragged.insert(slot);
   }
   return false;

@@ -1,17 +1,13 @@
-// A generated CPU kernel, and how it is spread over threads.
+// A generated CPU kernel, and how it is built and loaded.
 #pragma once
 
+#include "cpu/launcher.h"
+#include "cpu/toolchain.h"
 #include "runtime/target.h"
 
 namespace fusile::cpu {
 
-/// The source defines, in namespace `fs`,
-///
-///   extern "C" int kernel(void* const* buffers, const i64* sizes, const f64* reals,
-///                         char* scratch, i64 begin, i64 end, i64* bad_index)
-///
-/// which does work items [begin, end). Items are independent. It returns 0, or the number of the
-/// check that failed, counting from 1. A failed Bound leaves its index and extent in `bad_index`.
+/// The source defines a function `kernel` in namespace `fs`. See Launcher::Entry.
 struct Code {
   std::string name, schedule, source;
   bool uses_math = false;        // whether the prelude needs its math functions
@@ -33,12 +29,29 @@ struct Code {
   std::vector<int> only_packed;
 };
 
-/// A thread's scratch starts with this many null pointers at each launch of a kernel that
-/// `uses_blocks`, and keeps what the kernel writes there from one call to the next.
-inline constexpr size_t kMostPackedCopies = 8;
+class Library;
+
+class Executable final : public Launcher {
+ public:
+  explicit Executable(Code code);
+
+  void load() override;
+  /// See Target::save.
+  void transfer(runtime::Archive& archive);
+
+  /// The bytes of shared libraries.
+  std::shared_ptr<const std::string> build_kernel() const;
+  std::shared_ptr<const std::string> build_routine(size_t i) const;
+
+  std::vector<std::string> routine_sources;
+
+ private:
+  Toolchain toolchain_;
+  bool uses_math_, uses_transposes_, packs_;
+  std::vector<std::shared_ptr<const Library>> libraries_;  // the kernel's, then the routines'
+};
 
 std::unique_ptr<runtime::Executable> make_executable(Code code);
-std::unique_ptr<runtime::Executable> restore_executable(runtime::Archive& archive);
 
 /// The vector registers of the instruction set that kernels are compiled for.
 struct Vectors {

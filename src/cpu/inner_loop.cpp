@@ -43,7 +43,7 @@ class InnerLoop {
       if (seam && seam->at && masks_are_cheap()) seam.reset();
     }
     if (seam && seam->at && seam->at->varies() && masks_are_cheap() && !length.varies() &&
-        f_.oracle.ask(sym::at_most(length, tuning().shortest_cut_row))) {
+        f_.oracle.prefers(sym::at_most(length, tuning().shortest_cut_row))) {
       seam.reset();
     }
     if (!seam) return write_steps(block, begin, end, effects, width);

@@ -7,8 +7,10 @@
 #include <sstream>
 #include <vector>
 
+#include "cpu/levels.h"
 #include "runtime/environment.h"
 #include "support/error.h"
+#include "support/variations.h"
 
 namespace fusile::cpu {
 namespace {
@@ -57,6 +59,7 @@ Processor read_processor() {
 }  // namespace
 
 InstructionSet instruction_set() {
+  if (Varied<InstructionSet>::current != nullptr) return *Varied<InstructionSet>::current;
   const std::vector<InstructionSet> sets = host_instruction_sets();
   const std::string_view wanted = runtime::setting("FUSILE_CPU_ISA", sets[0].name);
   const auto found = std::ranges::find(sets, wanted, &InstructionSet::name);
@@ -65,6 +68,22 @@ InstructionSet instruction_set() {
                 wanted, join(sets, ", ", [](const InstructionSet& set) { return set.name; }));
   }
   return *found;
+}
+
+InstructionSet instruction_set_of(const Level& level) {
+  if (kMachine != "x86_64") return {level.family, "-march=armv8-a", 16, 32};
+  const auto has = [&](std::string_view feature) {
+    return std::ranges::count(level.features, feature) > 0;
+  };
+  std::string flags = "-march=x86-64 -mtune=generic";
+  for (const std::string_view feature : level.features) flags += format(" -m{}", feature);
+  const int bytes = has("avx512f") ? 64 : (has("avx2") ? 32 : 16);
+  return {level.family,
+          flags,
+          bytes,
+          bytes == 64 ? 32 : 16,
+          has("avx512bf16"),
+          has("avx512vnni") || has("avxvnni")};
 }
 
 const Processor& processor() {

@@ -34,7 +34,8 @@ std::optional<FrozenMatrices> to_pack_once(const kernel::Kernel& kernel, const k
   const bool is_widened = ir::bytes(c.b.dtype) * terms < ir::bytes(c.dtype);
   // Matrices that are narrower than a panel would be mostly padding.
   if ((!axes.empty() && count(tiles.columns).constant_part() < panel_columns(c.dtype) / 2) ||
-      oracle.ask(sym::at_most(count(tiles.rows), is_widened ? kBand : tuning().unpacked_rows))) {
+      oracle.prefers(sym::at_most(count(tiles.rows),
+                                  is_widened ? tuning().narrow_rows : tuning().unpacked_rows))) {
     return std::nullopt;
   }
   return matrices;

@@ -59,7 +59,8 @@ class Columns {
   /// Whole vectors and whole groups. No result depends on it.
   Expr block_of_columns(const Expr& columns) const {
     const Expr unit = group_ * (kVector / std::gcd(group_.constant().value_or(1), kVector));
-    const Expr blocks = ceil_div(tuning().blocks_per_core * core_count(), kernel::count(items_));
+    const int cores = tuning().cores > 0 ? tuning().cores : core_count();
+    const Expr blocks = ceil_div(tuning().blocks_per_core * cores, kernel::count(items_));
     const Expr wanted =
         min(max(ceil_div(columns, blocks), tuning().narrowest_block), tuning().widest_block);
     const Expr units = ceil_div(wanted, unit);

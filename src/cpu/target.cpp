@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "cpu/schedules.h"
+#include "cpu/threads.h"
+#include "cpu/toolchain.h"
 #include "cpu/traffic.h"
 #include "cpu/tuning.h"
+#include "support/error.h"
 
 namespace fusile::cpu {
 namespace {
@@ -18,12 +21,33 @@ const char* name_of(const Schedule& schedule, const kernel::Kernel& kernel) {
   return std::ranges::any_of(all_effects(kernel), reduces) ? "reduce" : "map";
 }
 
+std::string describe_compiler() {
+  try {
+    const std::string version = Toolchain().version();
+    return version.substr(0, version.find('\n'));
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 class CpuTarget final : public runtime::Target {
  public:
+  std::string describe() const override {
+    const InstructionSet chosen = instruction_set();
+    return format("{}, {} threads\n{}-bit vectors ({})\ncompiler: {}", processor().model,
+                  thread_count(), 8 * chosen.vector_bytes, chosen.name, describe_compiler());
+  }
+
   fusion::Limits limits() const override { return tuning().limits; }
 
+  void save(runtime::Executable& executable, runtime::Archive& archive) const override {
+    dynamic_cast<Executable&>(executable).transfer(archive);
+  }
+
   std::unique_ptr<runtime::Executable> restore(runtime::Archive& archive) const override {
-    return restore_executable(archive);
+    auto executable = make_executable({});
+    save(*executable, archive);
+    return executable;
   }
 
   std::vector<std::string> variations() const override { return names_of(cpu::variations()); }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 #include <vector>
 
 #include "runtime/environment.h"
@@ -36,6 +37,8 @@ int most_threads() {
   return most;
 }
 
+thread_local int chosen_count = 0;
+
 /// On cache lines of its own.
 struct alignas(128) Claims {
   std::atomic<int> taken = 0;
@@ -57,7 +60,14 @@ void side_by_side(int workers, const std::function<void(int)>& work) {
 
 int core_count() { return std::min(omp_get_num_procs(), most_threads()); }
 
-int thread_count() { return is_forked_child ? 1 : std::min(omp_get_max_threads(), most_threads()); }
+int thread_count() {
+  if (is_forked_child) return 1;
+  return chosen_count > 0 ? chosen_count : std::min(omp_get_max_threads(), most_threads());
+}
+
+ThreadCount::ThreadCount(int threads) : outer_(std::exchange(chosen_count, threads)) {}
+
+ThreadCount::~ThreadCount() { chosen_count = outer_; }
 
 void run_pieces(int workers, int pieces_each, const std::function<void(int, int)>& work) {
   if (pieces_each == 1) return side_by_side(workers, [&](int worker) { work(worker, worker); });

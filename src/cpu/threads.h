@@ -12,6 +12,18 @@ int core_count();
 /// How many threads a launch from this one may use.
 int thread_count();
 
+/// While it lives, this is the `thread_count` of its thread, unless it is 0.
+class ThreadCount {
+ public:
+  explicit ThreadCount(int threads);
+  ThreadCount(const ThreadCount&) = delete;
+  ThreadCount& operator=(const ThreadCount&) = delete;
+  ~ThreadCount();
+
+ private:
+  int outer_;
+};
+
 /// Calls `work(worker, piece)` once for each of `workers * pieces_each` pieces. It must not throw.
 /// Workers run side by side. Each starts on its own run of pieces, whose data it may still have in
 /// its cache, and then helps those that are behind: a core may be slower, or shared.

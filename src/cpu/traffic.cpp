@@ -50,7 +50,7 @@ bool outgrows_the_caches(const kernel::Kernel& kernel, sym::Oracle& oracle) {
     const kernel::Buffer& buffer = kernel.buffers[slot];
     bytes = bytes + min(elements, buffer.reach + 1) * ir::bytes(buffer.dtype);
   }
-  return oracle.ask(sym::at_most(cache_bytes(), bytes));
+  return oracle.prefers(sym::at_most(cache_bytes(), bytes));
 }
 
 std::set<int> write_only_buffers(const kernel::Kernel& kernel) {

@@ -32,6 +32,14 @@ const Tuning& tuning() {
   return runtime::setting("FUSILE_TEST_MINIATURE").empty() ? kUsual : kMiniature;
 }
 
+Tuning for_any_machine(Tuning tuning) {
+  tuning.cores = 8;
+  tuning.least_cache_bytes = tuning.most_cache_bytes;
+  tuning.unpacked_rows = 0;
+  tuning.narrow_rows = int64_t{1} << 44;
+  return tuning;
+}
+
 std::span<const Variation<Tuning>> variations() {
   static const std::vector<Variation<Tuning>> all{
       {"default", [](Tuning&) {}},

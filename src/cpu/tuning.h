@@ -40,11 +40,8 @@ struct Tuning {
   // Threads.
   /// Some five microseconds of work, which is what waking a spinning thread and joining it cost.
   int64_t operations_per_thread = 16384;
-  /// Longer work is cut into pieces of four times that, up to this many for each thread, so that
-  /// one that is done early can take some of another's.
-  int64_t most_pieces_each = 32;
-  /// With this many grains of items for each thread, one more or less hardly matters.
-  int64_t enough_grains = 8;
+  /// The cores that work is cut up for. If 0, those of this process.
+  int cores = 0;
 
   // Memory.
   /// The bounds on what the last cache is taken to hold. A very large one is shared with many other
@@ -113,6 +110,8 @@ struct Tuning {
   int64_t row_preference = 1, column_preference = 1;
   /// With no more rows than this, a frozen B is read as fast where it lies as from a packed copy.
   int64_t unpacked_rows = 1;
+  /// The same for a B that packing would widen.
+  int64_t narrow_rows = 48;
   /// A computed operand's tile is to stay in the second-level cache.
   int64_t computed_rows = 384, computed_columns = 192, computed_depth = 512;
   /// A B that is computed along its columns is read where it lies, as often as there are tiles of
@@ -136,6 +135,8 @@ struct Tuning {
 
 /// With FUSILE_TEST_MINIATURE set, so low that small tensors take the paths of large ones.
 const Tuning& tuning();
+/// For an exported model: nothing is taken from this machine, and each weight has one form.
+Tuning for_any_machine(Tuning tuning);
 /// The first changes nothing.
 std::span<const Variation<Tuning>> variations();
 

@@ -3,10 +3,6 @@
 #include <cstring>
 
 #include "cuda/launch_graph.h"
-#include "cuda/nvrtc.h"
-#include "cuda/schedules.h"
-#include "cuda/tuning.h"
-#include "support/text.h"
 
 namespace fusile::cuda {
 namespace {
@@ -18,32 +14,27 @@ T read(std::span<const std::byte> bytes) {
   return value;
 }
 
-class Device : public runtime::Device, private runtime::Target {
+class DriverDevice : public Device {
  public:
-  Device(const Driver& driver, int ordinal) : gpu_(driver, ordinal) {}
+  DriverDevice(const Driver& driver, int ordinal) : gpu_(driver, ordinal) {}
 
-  const runtime::Target& target() const override { return *this; }
-
-  std::string describe() const override {
-    return format("{} (sm_{}, {} multiprocessors), {}", gpu_.name, gpu_.capability,
-                  gpu_.multiprocessors, describe_compiler(gpu_));
-  }
+  const GpuContext& gpu() const override { return gpu_; }
 
   void* allocate(size_t bytes, void* stream) const override {
-    const Gpu::Current current(gpu_);
+    const GpuContext::Current current(gpu_);
     Address address = 0;
     gpu_.driver.allocate(&address, bytes, stream);
     return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
   }
 
   void release(void* memory, size_t /*bytes*/, void* stream) const override {
-    const Gpu::Current current(gpu_);
+    const GpuContext::Current current(gpu_);
     gpu_.driver.release(reinterpret_cast<Address>(memory), stream);
   }
 
   /// A copy from host memory could wait for the stream, and a captured one would read it again.
   void store(void* destination, std::span<const std::byte> value, void* stream) const override {
-    const Gpu::Current current(gpu_);
+    const GpuContext::Current current(gpu_);
     const auto address = reinterpret_cast<Address>(destination);
     if (value.size() == 1) gpu_.driver.set_bytes(address, read<uint8_t>(value), 1, stream);
     if (value.size() == 2) gpu_.driver.set_halves(address, read<uint16_t>(value), 1, stream);
@@ -52,14 +43,19 @@ class Device : public runtime::Device, private runtime::Target {
     }
   }
 
+  void clear(void* destination, size_t bytes, void* stream) const override {
+    const GpuContext::Current current(gpu_);
+    gpu_.driver.set_bytes(reinterpret_cast<Address>(destination), 0, bytes, stream);
+  }
+
   void copy(void* destination, const void* source, size_t bytes, void* stream) const override {
-    const Gpu::Current current(gpu_);
+    const GpuContext::Current current(gpu_);
     gpu_.driver.copy(destination, source, bytes, stream);
     gpu_.driver.synchronise(stream);
   }
 
   void synchronise(void* stream) const override {
-    const Gpu::Current current(gpu_);
+    const GpuContext::Current current(gpu_);
     gpu_.driver.synchronise(stream);
   }
 
@@ -74,26 +70,12 @@ class Device : public runtime::Device, private runtime::Target {
   }
 
  private:
-  fusion::Limits limits() const override { return tuning().limits; }
-
-  std::unique_ptr<runtime::Executable> generate(kernel::Kernel kernel, sym::Oracle& oracle,
-                                                int variation) const override {
-    const Varied varied(tuning(), cuda::variations()[variation]);
-    return make_executable(generate_code(std::move(kernel), oracle, gpu_), gpu_);
-  }
-
-  std::unique_ptr<runtime::Executable> restore(runtime::Archive& archive) const override {
-    return restore_executable(archive, gpu_);
-  }
-
-  std::vector<std::string> variations() const override { return names_of(cuda::variations()); }
-
-  Gpu gpu_;
+  GpuContext gpu_;
 };
 
-class SimulatedDevice final : public Device {
+class SimulatedDevice final : public DriverDevice {
  public:
-  SimulatedDevice() : Device(Driver::simulator(), 0) {}
+  SimulatedDevice() : DriverDevice(Driver::simulator(), 0) {}
 
   bool is_asynchronous() const override { return false; }
   bool is_simulated() const override { return true; }
@@ -116,14 +98,19 @@ class SimulatedDevice final : public Device {
 
 }  // namespace
 
-const runtime::Device& device(int ordinal) {
+const Device& device(int ordinal) {
   static std::mutex mutex;
-  static std::map<int, Device> devices;
+  static std::map<int, DriverDevice> devices;
   const std::lock_guard lock(mutex);
   return devices.try_emplace(ordinal, Driver::real(), ordinal).first->second;
 }
 
-const runtime::Device& simulated_device() {
+const Device& simulated_gpu() {
+  static const DriverDevice device(Driver::simulator(), 0);
+  return device;
+}
+
+const Device& simulated_device() {
   static const SimulatedDevice device;
   return device;
 }

@@ -1,9 +1,7 @@
-// A generated CUDA kernel, and how it is launched.
+// A generated CUDA kernel, and how it is compiled and loaded.
 #pragma once
 
-#include <functional>
-
-#include "cuda/gpu.h"
+#include "cuda/launcher.h"
 #include "runtime/target.h"
 
 namespace fusile::cuda {
@@ -19,8 +17,7 @@ struct TensorMap {
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
 };
 
-/// The source defines the kernel `name`. Its parameters are the tensor maps, the buffers, the
-/// sizes, the divisors and the reals, in this order.
+/// The source defines the kernel `name`. See Signature for its parameters.
 struct Code {
   std::string name, schedule, source;
   bool wide = false;      // whether sizes and divisors have 64 bits rather than 32
@@ -35,12 +32,9 @@ struct Code {
   sym::Expr shared_bytes;  // all of it dynamic
 };
 
-std::unique_ptr<runtime::Executable> make_executable(Code code, const Gpu& gpu);
-
-std::unique_ptr<runtime::Executable> restore_executable(runtime::Archive& archive, const Gpu& gpu);
-
-/// Hands `use` the launch that one of those executables would make. Its context must be current.
-void with_launch(const runtime::Executable& executable, const runtime::LaunchArguments& arguments,
-                 const std::function<void(const KernelLaunch&)>& use);
+/// With no `gpu`, it can only be exported.
+std::unique_ptr<runtime::Executable> make_executable(Code code, const GpuContext* gpu);
+/// Of one of those.
+const Code& code_of(const runtime::Executable& executable);
 
 }  // namespace fusile::cuda

@@ -1,51 +1,17 @@
-// One GPU: what it offers, its primary context and the kernels that are loaded into it.
 #pragma once
 
-#include <map>
-#include <memory>
-#include <mutex>
-
-#include "cuda/driver.h"
+#include <string>
 
 namespace fusile::cuda {
 
-class Gpu {
- public:
-  /// Raises an Error if it is older than sm_80.
-  Gpu(const Driver& driver, int ordinal);
-
-  struct Loaded {
-    Function function;
-    std::string report;  // see Binary
-  };
-  /// The kernel `entry` of `source`. It stays loaded for good, because a queued launch or a
-  /// captured graph may outlive the plan that made it. Equal sources share one module.
-  Loaded load(const std::string& source, const std::string& entry, bool specific) const;
-
-  /// Makes the GPU's primary context, which is the one PyTorch uses, current while it lives.
-  class Current {
-   public:
-    explicit Current(const Gpu& gpu);
-    Current(const Current&) = delete;
-    Current& operator=(const Current&) = delete;
-    ~Current();
-
-   private:
-    const Driver& driver_;
-    bool pushed_ = false;
-  };
-
-  const Driver& driver;
-  int driver_version = 0;  // 13000 for CUDA 13.0
+/// What kernels are generated and compiled for: a GPU that is here, or a kind of them.
+struct Gpu {
   std::string name;
   int capability = 0;  // 90 for sm_90
   int multiprocessors = 0;
-  int shared_bytes = 0;  // the most that one block can have
-
- private:
-  Context context_ = nullptr;
-  mutable std::mutex mutex_;
-  mutable std::map<std::string, Module> modules_;  // by image
+  int shared_bytes = 0;        // the most that one block can have
+  int driver_version = 13000;  // for CUDA 13.0
+  bool reads_ptx = false;      // and no cubin, as the simulator does
 };
 
 }  // namespace fusile::cuda

@@ -1,6 +1,6 @@
 #include "cuda/launch_graph.h"
 
-#include "cuda/executable.h"
+#include "cuda/launcher.h"
 
 namespace fusile::cuda {
 namespace {
@@ -28,7 +28,7 @@ class BesideCaptures {
 
 class KernelChain final : public runtime::LaunchGraph {
  public:
-  explicit KernelChain(const Gpu& gpu) : gpu_(gpu), driver_(gpu.driver) {}
+  explicit KernelChain(const GpuContext& gpu) : gpu_(gpu), driver_(gpu.driver) {}
   KernelChain(const KernelChain&) = delete;
   KernelChain& operator=(const KernelChain&) = delete;
 
@@ -41,7 +41,7 @@ class KernelChain final : public runtime::LaunchGraph {
 
   /// Apart from the constructor, so that a failure destroys what has been made.
   void build(const runtime::LaunchList& launches) {
-    const Gpu::Current current(gpu_);
+    const GpuContext::Current current(gpu_);
     const BesideCaptures beside(driver_);
     driver_.create_graph(&graph_, 0);
     nodes_.resize(launches.size());
@@ -55,19 +55,19 @@ class KernelChain final : public runtime::LaunchGraph {
   }
 
   void update(size_t i, const runtime::LaunchList& launches) override {
-    const Gpu::Current current(gpu_);
+    const GpuContext::Current current(gpu_);
     with_launch(launches.executable(i), launches.arguments(i), [&](const KernelLaunch& kernel) {
       driver_.update_kernel_node(instance_, nodes_[i], &kernel);
     });
   }
 
   void launch(void* stream) override {
-    const Gpu::Current current(gpu_);
+    const GpuContext::Current current(gpu_);
     driver_.launch_graph(instance_, stream);
   }
 
  private:
-  const Gpu& gpu_;
+  const GpuContext& gpu_;
   const Driver& driver_;
   Graph graph_ = nullptr;  // kept because an update names one of its nodes
   std::vector<Node> nodes_;
@@ -77,14 +77,14 @@ class KernelChain final : public runtime::LaunchGraph {
 }  // namespace
 
 std::unique_ptr<runtime::LaunchGraph> make_launch_graph(const runtime::LaunchList& launches,
-                                                        const Gpu& gpu) {
+                                                        const GpuContext& gpu) {
   auto chain = std::make_unique<KernelChain>(gpu);
   chain->build(launches);
   return chain;
 }
 
-bool is_capturing(Stream stream, const Gpu& gpu) {
-  const Gpu::Current current(gpu);
+bool is_capturing(Stream stream, const GpuContext& gpu) {
+  const GpuContext::Current current(gpu);
   int status = kNotCapturing;
   gpu.driver.get_capture_status(stream, &status);
   return status != kNotCapturing;

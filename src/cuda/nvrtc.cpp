@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "cuda/gpu.h"
+#include "cuda/library.h"
 #include "embedded/kCudaPrelude.h"
 #include "runtime/cache.h"
 #include "runtime/environment.h"
@@ -93,8 +96,11 @@ struct Nvrtc {
 };
 
 const Nvrtc& nvrtc_for(const Gpu& gpu) {
-  static const Nvrtc nvrtc(gpu.driver_version / 1000);
-  return nvrtc;
+  static std::mutex mutex;
+  static std::map<int, Nvrtc> by_driver;
+  const int major = gpu.driver_version / 1000;
+  const std::lock_guard lock(mutex);
+  return by_driver.try_emplace(major, major).first->second;
 }
 
 struct Request {
@@ -117,7 +123,7 @@ Request request_for(const Gpu& gpu, const Nvrtc& nvrtc, bool specific) {
       format("{}_{}{}", known ? "sm" : "compute", nearest, specific ? "a" : "");
   Request request{
       name,
-      !known || gpu.driver.simulated,
+      !known || gpu.reads_ptx,
       {"--gpu-architecture=" + name, "--std=c++17", "--fmad=false", "--disable-warnings",
        "--device-as-default-execution-space", "--ptxas-options=--verbose"}};
   const std::pair version(nvrtc.major, nvrtc.minor);

@@ -5,7 +5,7 @@
 
 namespace fusile::cuda {
 
-class Gpu;
+struct Gpu;
 
 struct Binary {
   std::string image;   // for the driver: a cubin or PTX

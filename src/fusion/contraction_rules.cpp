@@ -111,7 +111,7 @@ bool ContractionRules::inlines(Value operand, const std::vector<Expr>& reuses) c
   };
   return reuses.size() == 1 && inlined[operand].cost <= kCheap &&
          std::ranges::none_of(sources_of(graph, operand), is_computed) &&
-         oracle.ask(sym::at_most(reuses[0], limits.operand_reuse));
+         oracle.prefers(sym::at_most(reuses[0], limits.operand_reuse));
 }
 
 bool ContractionRules::is_worth_nesting(Value operand, const std::vector<Expr>& reuses) const {

@@ -32,7 +32,7 @@ void add_divisors(const Expr& index, sym::Symbol var, std::vector<Expr>& divisor
 class Finder {
  public:
   Finder(const Limits& limits, sym::Oracle& oracle)
-      : limits_(limits), oracle_(oracle), answers_(&oracle.facts()), to_(oracle) {}
+      : limits_(limits), oracle_(oracle), to_(oracle) {}
 
   ir::Graph run(const ir::Graph& graph) {
     return to_.run(graph, [&](Value, Node node) {
@@ -44,9 +44,8 @@ class Finder {
   }
 
  private:
-  /// Products of sizes would slow every later proof, so only this pass learns the answers.
   bool is_at_most(const Expr& size, const Expr& limit) {
-    return oracle_.ask(sym::at_most(size, limit), answers_);
+    return oracle_.prefers(sym::at_most(size, limit));
   }
 
   /// The length of the runs along `dim` within which a view repeats one matrix, as keys do that
@@ -223,7 +222,6 @@ class Finder {
 
   const Limits& limits_;
   sym::Oracle& oracle_;
-  sym::Facts answers_;
   ir::Rewriter to_;
   VaryingAxes varies_{to_.graph()};
 };

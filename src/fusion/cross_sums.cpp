@@ -190,8 +190,7 @@ class Aligner {
             ceil_div(side_length(leader, leader.which), limits_.cross_run_ratio * widest)),
         oracle_);
     // With too few runs to share out, computing the product again is the lesser loss.
-    sym::Facts answers(&oracle_.facts());
-    if (!oracle_.ask(sym::at_most(limits_.cross_runs / 4, matrices * runs), answers)) return;
+    if (!oracle_.prefers(sym::at_most(limits_.cross_runs / 4, matrices * runs))) return;
     leaders_.emplace(leader.contract, leader);
     for (const Use& use : crossing) crossings_.emplace(use.contract, Crossing{leader, use, runs});
   }

@@ -251,13 +251,13 @@ Refusal Joiner::check_tiles(const Group& group) {
   constexpr int64_t kShortestRow = 16;  // that fills a tile
   const Expr length = count(held), rows = count(group.outer), weights = length * sides.depth;
   const auto is_at_most = [&](const Expr& a, const Expr& b) {
-    return oracle_.ask(sym::at_most(a, b));
+    return oracle_.prefers(sym::at_most(a, b));
   };
   if (held.size() < sides.columns.size() && !is_at_most(kShortestRow, length))
     return "it reduces runs that are too short for the tiles of the matrix product";
-  if (!is_at_most(length * sides.words, limits_.held_row)) {
+  if (!oracle_.ask(sym::at_most(length * sides.words, limits_.held_row))) {
     // Beside a deep product, storing the result costs less than reading the weights again.
-    const bool pays = is_at_most(length * sides.words, limits_.longest_row) &&
+    const bool pays = oracle_.ask(sym::at_most(length * sides.words, limits_.longest_row)) &&
                       is_at_most(sides.depth, limits_.nested_side) &&
                       is_at_most(limits_.many_rows, rows);
     return pays ? Refusal() : "the rows of the matrix product are too long to hold";
@@ -304,8 +304,8 @@ Refusal Joiner::check_parallelism(const Group& group) {
   const int64_t longest = group.across ? limits_.short_column : limits_.short_row;
   const int64_t enough = group.across ? limits_.enough_columns : limits_.enough_rows;
   for (const Task& task : group.tasks) {
-    if (oracle_.ask(sym::at_most(count(group.inner(task)), longest))) continue;
-    if (oracle_.ask(sym::at_most(enough, count(group.outer)))) break;
+    if (oracle_.prefers(sym::at_most(count(group.inner(task)), longest))) continue;
+    if (oracle_.prefers(sym::at_most(enough, count(group.outer)))) break;
     return "together they would have too few rows to keep the machine busy";
   }
   return std::nullopt;

@@ -25,10 +25,8 @@ bool cut_into_runs(const ir::Graph& graph, ir::Node& contract, const Limits& lim
       extent_of(graph, contract, Role::Batch) * tiles_along(Role::Row) * tiles_along(Role::Column);
   const Expr length = graph[contract.operands[0]].shape[contract.dims[0]];
   const Expr depth = depth_of(graph, contract);
-  // Products of sizes would slow every later proof, so nothing else learns the answers.
-  sym::Facts answers(&oracle.facts());
-  if (oracle.ask(sym::at_most(depth, limits.long_sum), answers) ||
-      oracle.ask(sym::at_most(limits.enough_tiles, tiles), answers)) {
+  if (oracle.prefers(sym::at_most(depth, limits.long_sum)) ||
+      oracle.prefers(sym::at_most(limits.enough_tiles, tiles))) {
     return false;
   }
   const Expr wanted = min(ceil_div(2 * depth, limits.long_sum), limits.enough_tiles);

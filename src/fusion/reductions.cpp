@@ -30,17 +30,18 @@ std::optional<Value> ReductionSplitter::operator()(const ir::Node& node, const T
   const int64_t enough = across ? limits.enough_columns : limits.enough_rows;
   const int64_t piece = across ? longest : std::min(longest, limits.long_row_piece);
   if (node.kind == Kind::Scan) {
-    const bool pays = limits.splits_scans && oracle.ask(sym::less(longest, length)) &&
-                      oracle.ask(sym::less(2 * results, enough));
+    const bool pays = limits.splits_scans && oracle.prefers(sym::less(longest, length)) &&
+                      oracle.prefers(sym::less(2 * results, enough));
     return pays ? std::optional(scan_by_pieces(node, piece)) : std::nullopt;
   }
 
   if (of_whole_rows && shares_rows) return by_chunks_of_rows(node, length);
-  if (oracle.ask(sym::at_most(length, longest))) return std::nullopt;
-  if (of_whole_rows && limits.columns_by_rows && oracle.ask(sym::at_most(kNarrowestRow, results))) {
+  if (oracle.prefers(sym::at_most(length, longest))) return std::nullopt;
+  if (of_whole_rows && limits.columns_by_rows &&
+      oracle.prefers(sym::at_most(kNarrowestRow, results))) {
     return by_chunks_of_rows(node, length);
   }
-  if (oracle.ask(sym::at_most(enough, results))) return std::nullopt;
+  if (oracle.prefers(sym::at_most(enough, results))) return std::nullopt;
   return by_pieces(node, task, piece);
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -56,5 +57,11 @@ constexpr bool can_multiply(DType a, DType b) {
 constexpr DType sum_type(DType type) { return is_float(type) ? arithmetic_type(type) : DType::I32; }
 
 inline std::string to_string(DType type) { return std::string(info(type).name); }
+constexpr std::optional<DType> dtype_named(std::string_view name) {
+  for (size_t i = 0; i < kDTypes.size(); ++i) {
+    if (kDTypes[i].name == name) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
 
 }  // namespace fusile::ir

@@ -146,7 +146,7 @@ class Finder {
     for (size_t moved = 0; moved < side.size(); ++moved) {
       const std::span rest = std::span(side).subspan(moved);
       if (!as_matrix(contract.args[which], rest, kernel_.depths[contract.slot].axis)) continue;
-      if (moved == 0 || !oracle_.ask(sym::at_most(kShortestSide, count(rest)))) return;
+      if (moved == 0 || !oracle_.prefers(sym::at_most(kShortestSide, count(rest)))) return;
       batch.insert(batch.end(), side.begin(), side.end() - std::ssize(rest));
       side.erase(side.begin(), side.end() - std::ssize(rest));
       return;
@@ -160,7 +160,7 @@ class Finder {
       const auto has_edge = [&](const Axis& axis) {
         const std::optional<sym::Cond> bound = as_bound(kernel_.body, condition, depth, axis.var);
         return bound && bound->expr.uses(axis.var) &&
-               oracle_.ask(sym::at_most(kShortestSide, axis.extent));
+               oracle_.prefers(sym::at_most(kShortestSide, axis.extent));
       };
       const auto found = side.size() > 1 ? std::ranges::find_if(side, has_edge) : side.end();
       if (found == side.end()) continue;

@@ -1,105 +1,87 @@
 #include "runtime/archive.h"
 
-#include "support/error.h"
-
 namespace fusile::runtime {
+namespace {
 
-using sym::Expr;
+/// A head's first byte holds the major type and an argument below this. This and the three numbers
+/// after it say that the argument follows, in 1, 2, 4 or 8 bytes.
+constexpr uint64_t kFollows = 24;
 
-FUSILE_FIELDS(ir::Node, kind, dtype, shape, operands, op, dims, index, strides, literal, slot,
-              wraps, boundary, tf32, streamed, frozen, origin, context)
-FUSILE_FIELDS(ir::Argument, kind, dtype, rank, first_symbol, value)
-FUSILE_FIELDS(ir::Weight, dtype, shape, strides)
-FUSILE_FIELDS(ir::Requirement, cond, message, values)
-FUSILE_FIELDS(ir::Alternative, call, own, kind, prefers_library)
-FUSILE_FIELDS(ir::Output, value, strides)
-FUSILE_FIELDS(ir::Update, argument, value)
-FUSILE_FIELDS(ir::Graph, nodes, arguments, weights, definitions, requirements, pinned, alternatives,
-              outputs, updates, size_outputs, symbol_count, deterministic)
+}  // namespace
 
-// In signed LEB128.
 void Archive::one(int64_t& number) {
-  if (!is_reading_) {
-    int64_t rest = number;
-    for (; rest < -64 || rest > 63; rest >>= 7) written_ += static_cast<char>(rest | 128);
-    written_ += static_cast<char>(rest & 127);
-    return;
-  }
-  uint64_t bits = 0;
-  for (int shift = 0;; shift += 7) {
-    ensure(!unread_.empty() && shift < 64, "an archive is whole");
-    const auto byte = static_cast<uint8_t>(unread_[0]);
-    unread_.remove_prefix(1);
-    const bool is_last = byte < 128;
-    bits |= static_cast<uint64_t>(is_last && byte >= 64 ? byte - 128 : byte & 127) << shift;
-    if (is_last) break;
-  }
-  number = static_cast<int64_t>(bits);
+  if (!is_reading_)
+    return number < 0 ? write_head(Major::Negative, ~number) : write_head(Major::Positive, number);
+  const bool is_negative = is_next(Major::Negative);
+  number = static_cast<int64_t>(read_head(is_negative ? Major::Negative : Major::Positive));
+  expect(number >= 0, "a number is out of range");
+  if (is_negative) number = ~number;
 }
 
-// Its number, and then the text itself if that is new.
 void Archive::one(std::string& text) {
-  int64_t number = 0, length = std::ssize(text);
+  const bool are_numbered = repeats_ == Repeats::Numbered;
   if (!is_reading_) {
-    const auto [found, is_new] = numbers_.try_emplace(text, std::ssize(numbers_));
-    one(number = found->second);
-    if (!is_new) return;
-    one(length);
+    if (are_numbered) {
+      const auto [found, is_new] = numbers_.try_emplace(text, std::ssize(numbers_));
+      if (!is_new) return write_head(Major::Positive, found->second);
+    }
+    write_head(Major::Text, text.size());
     written_ += text;
+  } else if (are_numbered && is_next(Major::Positive)) {
+    const uint64_t number = read_head(Major::Positive);
+    expect(number < texts_.size(), "a number is out of range");
+    text = texts_[number];
+  } else {
+    const std::string_view read = take(read_head(Major::Text));
+    if (are_numbered) texts_.push_back(read);
+    text = read;
+  }
+}
+
+void Archive::one(std::string_view& bytes) {
+  if (is_reading_) {
+    bytes = take(read_head(Major::Bytes));
     return;
   }
-  one(number);
-  if (number == std::ssize(strings_)) {
-    one(length);
-    strings_.push_back(unread_.substr(0, length));
-    unread_ = unread_.substr(length);
-  }
-  text = strings_.at(number);
+  write_head(Major::Bytes, bytes.size());
+  written_ += bytes;
 }
 
-void Archive::one(Expr& e) {
-  int64_t constant = e.constant_part();
-  size_t terms = e.terms().size();
-  (*this)(constant, terms);
-  Expr sum = constant;
-  for (size_t i = 0; i < terms; ++i) {
-    sym::Term term = is_reading_ ? sym::Term{} : e.terms()[i];
-    size_t factors = term.factors.size();
-    (*this)(term.coefficient, factors);
-    Expr product = term.coefficient;
-    for (size_t j = 0; j < factors; ++j)
-      product = product * factor(is_reading_ ? nullptr : term.factors[j]);
-    sum = sum + product;
-  }
-  if (is_reading_) e = sum;
+uint64_t Archive::array(size_t written_size) {
+  if (is_reading_) return read_head(Major::Array);
+  write_head(Major::Array, written_size);
+  return written_size;
 }
 
-/// Gives the one that it has read, or else 0.
-Expr Archive::factor(const sym::Atom& written) {
-  sym::AtomNode atom = written ? *written : sym::AtomNode{};
-  one(atom.kind);
-  const bool is_symbol = atom.kind == sym::AtomNode::Kind::Symbol;
-  is_symbol ? one(atom.symbol) : (*this)(atom.a, atom.b);
-  if (!is_reading_) return 0;
-  return is_symbol ? Expr(atom.symbol) : sym::apply(atom.kind, atom.a, atom.b);
+void Archive::write_head(Major major, uint64_t argument) {
+  const uint64_t type = static_cast<uint64_t>(major) << 5;
+  if (argument < kFollows) return written_.push_back(static_cast<char>(type | argument));
+  int log_bytes = 0;
+  while (log_bytes < 3 && argument >> (8 << log_bytes) != 0) ++log_bytes;
+  written_ += static_cast<char>(type | (kFollows + log_bytes));
+  for (int byte = 1 << log_bytes; byte-- > 0;) written_ += static_cast<char>(argument >> 8 * byte);
 }
 
-void transfer(Archive& archive, ir::Text& text) {
-  std::optional<std::string> plain = text ? std::optional(*text) : std::nullopt;
-  archive(plain);
-  if (archive.is_reading() && plain) text = std::make_shared<const std::string>(*std::move(plain));
+uint64_t Archive::read_head(Major major) {
+  const bool fits = is_next(major);
+  const uint64_t first = take(1)[0] & 31;
+  expect(fits && first < kFollows + 4, "a field has the wrong type");
+  if (first < kFollows) return first;
+  uint64_t argument = 0;
+  for (const char byte : take(1 << (first - kFollows)))
+    argument = argument << 8 | static_cast<uint8_t>(byte);
+  return argument;
 }
 
-std::string to_bytes(const ir::Graph& graph) {
-  Archive archive;
-  archive(const_cast<ir::Graph&>(graph));  // Writing changes nothing.
-  return archive.bytes();
+bool Archive::is_next(Major major) const {
+  return !unread_.empty() && static_cast<uint8_t>(unread_[0]) >> 5 == static_cast<int>(major);
 }
 
-ir::Graph graph_from(std::string_view bytes) {
-  ir::Graph graph;
-  Archive{bytes}(graph);
-  return graph;
+std::string_view Archive::take(uint64_t bytes) {
+  expect(bytes <= unread_.size(), "a record ends too soon");
+  const std::string_view taken = unread_.substr(0, bytes);
+  unread_.remove_prefix(bytes);
+  return taken;
 }
 
 }  // namespace fusile::runtime

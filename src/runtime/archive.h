@@ -1,61 +1,82 @@
-// Graphs and plans as bytes, for caches. Only the build that wrote them reads them back, and it
-// trusts them.
+// Records as bytes, in the part of CBOR (RFC 8949) that has integers, strings and arrays.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <variant>
 
-#include "ir/graph.h"
+#include "support/error.h"
 
 namespace fusile::runtime {
 
-/// Either writes or reads, so that one function describes a type for both. Equal strings are
-/// written once.
+/// Either writes or reads, so that one function describes a type for both. Reading is safe whatever
+/// the bytes, and takes memory in proportion to them unless repeats are numbered.
 class Archive {
  public:
-  Archive() = default;
-  explicit Archive(std::string_view bytes) : is_reading_(true), unread_(bytes) {}
+  class Malformed : public Error {
+   public:
+    using Error::Error;
+  };
+  /// What becomes of a text that has been written before.
+  enum class Repeats : uint8_t { Numbered, WrittenOut };
+
+  explicit Archive(Repeats repeats = Repeats::Numbered) : repeats_(repeats) {}
+  explicit Archive(std::string_view bytes, Repeats repeats = Repeats::Numbered)
+      : is_reading_(true), repeats_(repeats), unread_(bytes) {}
 
   bool is_reading() const { return is_reading_; }
   const std::string& bytes() const { return written_; }
 
-  /// Reads into values that are new.
+  /// One after another. Reads into values that are new.
   template <class... Values>
   void operator()(Values&... values) {
     (one(values), ...);
   }
 
+  /// As one array.
+  template <class... Fields>
+  void record(Fields&... fields) {
+    expect(array(sizeof...(Fields)) == sizeof...(Fields), "a record has the wrong fields");
+    (one(fields), ...);
+  }
+
  private:
+  enum class Major : uint8_t { Positive, Negative, Bytes, Text, Array };
+
   void one(int64_t& number);
   void one(std::string& text);
-  void one(sym::Expr& e);
+  /// A byte string. One that is read points into the archive's bytes.
+  void one(std::string_view& bytes);
 
   template <class T>
   void one(T& x) {
-    if constexpr (std::is_enum_v<T> || std::is_integral_v<T>) {
+    if constexpr (std::is_enum_v<T>) {
+      auto number = static_cast<std::underlying_type_t<T>>(x);
+      one(number);
+      if (is_reading_) x = static_cast<T>(number);
+    } else if constexpr (std::is_integral_v<T>) {
       auto number = static_cast<int64_t>(x);
       one(number);
       if (is_reading_) x = static_cast<T>(number);
+      expect(static_cast<int64_t>(x) == number, "a number is out of range");
     } else {
       transfer(*this, x);
     }
   }
   template <class T>
   void one(std::vector<T>& list) {
-    size_t size = list.size();
-    one(size);
-    if (is_reading_) list.resize(size);
-    for (T& element : list) one(element);
+    const uint64_t size = array(list.size());
+    for (size_t i = 0; i < size; ++i) one(i < list.size() ? list[i] : list.emplace_back());
   }
   template <class T>
   void one(std::optional<T>& x) {
-    bool is_there = x.has_value();
-    one(is_there);
-    if (is_there) one(x ? *x : x.emplace());
+    const uint64_t size = array(x ? 1 : 0);
+    expect(size <= 1, "a record has the wrong fields");
+    if (size == 1) one(x ? *x : x.emplace());
   }
   template <class A, class B>
   void one(std::pair<A, B>& pair) {
-    (*this)(pair.first, pair.second);
+    record(pair.first, pair.second);
   }
   template <class A, class B>
   void one(std::variant<A, B>& either) {
@@ -65,29 +86,29 @@ class Archive {
     std::visit([&](auto& x) { one(x); }, either);
   }
 
-  sym::Expr factor(const sym::Atom& written);
+  /// Starts an array, and gives its size.
+  uint64_t array(size_t written_size);
+  void write_head(Major major, uint64_t argument);
+  uint64_t read_head(Major major);
+  bool is_next(Major major) const;
+  std::string_view take(uint64_t bytes);
+  static void expect(bool holds, const char* fault) {
+    if (!holds) throw Malformed(fault);
+  }
 
   bool is_reading_ = false;
+  Repeats repeats_;
   std::string written_;
   std::string_view unread_;
-  std::map<std::string, int64_t> numbers_;  // of the strings that have been written
-  std::vector<std::string_view> strings_;   // that have been read
+  std::map<std::string, int64_t> numbers_;  // of the texts that have been written
+  std::vector<std::string_view> texts_;     // that have been read
 };
 
 /// Describes a struct. Naming every field makes a new one an error here, until it is added.
 #define FUSILE_FIELDS(Type, ...)                                       \
   inline void transfer(::fusile::runtime::Archive& archive, Type& x) { \
     auto& [__VA_ARGS__] = x;                                           \
-    archive(__VA_ARGS__);                                              \
+    archive.record(__VA_ARGS__);                                       \
   }
-
-FUSILE_FIELDS(sym::Symbol, kind, id)
-FUSILE_FIELDS(sym::Cond, expr, relation)
-FUSILE_FIELDS(sym::Definition, symbol, value)
-FUSILE_FIELDS(ir::Literal, dtype, bits)
-void transfer(Archive& archive, ir::Text& text);
-
-std::string to_bytes(const ir::Graph& graph);
-ir::Graph graph_from(std::string_view bytes);
 
 }  // namespace fusile::runtime

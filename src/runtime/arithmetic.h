@@ -13,7 +13,26 @@ using Slot = int32_t;
 
 class Arithmetic {
  public:
+  struct Instruction {
+    /// Exported models store these numbers.
+    enum class Op : uint8_t {
+      Constant = 0,  // k
+      Affine = 1,    // k * a + b
+      Product = 2,   // This and the rest are of a and b, as in sym/expr.h.
+      FloorDiv = 3,
+      Mod = 4,
+      Min = 5,
+      Max = 6,
+    };
+    Op op = Op::Constant;
+    Slot a = 0;
+    Slot b = 0;
+    int64_t k = 0;
+  };
+
   explicit Arithmetic(int symbol_count) : symbol_count_(symbol_count) {}
+  Arithmetic(int symbol_count, std::vector<Instruction> instructions)
+      : symbol_count_(symbol_count), instructions_(std::move(instructions)) {}
 
   /// Appends what is still missing to work out `e`.
   Slot add(const sym::Expr& e);
@@ -22,26 +41,19 @@ class Arithmetic {
     known_.emplace(definition.symbol, add(definition.value));
   }
 
+  const std::vector<Instruction>& instructions() const { return instructions_; }
   Slot symbol_count() const { return symbol_count_; }
   Slot slot_count() const { return symbol_count_ + static_cast<Slot>(instructions_.size()); }
 
   /// Fills `values[begin, end)` from those before them. Arithmetic wraps at 64 bits.
   void evaluate(std::span<int64_t> values, Slot begin, Slot end) const;
+  /// From the symbols' values to those of all slots.
+  void extend(std::vector<int64_t>& values) const {
+    values.resize(slot_count());
+    evaluate(values, symbol_count_, slot_count());
+  }
 
  private:
-  struct Instruction {
-    enum class Op : uint8_t {
-      Constant,  // k
-      Affine,    // k * a + b
-      Product,   // a * b
-      Atom,      // `atom` of a and b
-    };
-    Op op;
-    sym::AtomNode::Kind atom = sym::AtomNode::Kind::Symbol;
-    Slot a = 0;
-    Slot b = 0;
-    int64_t k = 0;
-  };
   struct Hash {
     size_t operator()(const sym::Expr& e) const { return e.hash(); }
   };

@@ -3,6 +3,7 @@
 
 #include "runtime/plan.h"
 #include "runtime/tensor.h"
+#include "support/error.h"
 
 namespace fusile::runtime {
 
@@ -22,11 +23,13 @@ class Caller {
   virtual const Tensor& output(int buffer) const = 0;
 
   /// The C++ function behind a callee, or null if it must go through `call`.
-  virtual const Callee* native(int callee) const = 0;
+  virtual const Callee* native(int /*callee*/) const { return nullptr; }
   /// Runs a callee that makes its own results. `results` come with the layouts that they must
   /// have, one for each of `step.results`, and leave with their addresses.
-  virtual void call(const Call& step, std::span<const Tensor> operands,
-                    std::span<const int64_t> sizes, std::span<Tensor> results) = 0;
+  virtual void call(const Call& step, std::span<const Tensor> /*operands*/,
+                    std::span<const int64_t> /*sizes*/, std::span<Tensor> /*results*/) {
+    throw Error("the graph calls callee {}, which the program was not given.", step.callee);
+  }
 
   /// Runs `work`, which takes a while and calls none of the methods above.
   virtual void run_detached(const std::function<void()>& work) { work(); }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "runtime/launch_graph.h"
-#include "runtime/target.h"
 
 namespace fusile::runtime {
 
@@ -12,11 +11,6 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  /// Its executables load on, and launch on, this device.
-  virtual const Target& target() const = 0;
-  /// For people: the model, the compiler and so on.
-  virtual std::string describe() const = 0;
-
   /// Memory aligned to 256 bytes for the work that is queued on `stream` from now on. Only used
   /// where the caller's library does not allocate. Throws std::bad_alloc if there is none.
   virtual void* allocate(size_t bytes, void* stream) const = 0;
@@ -24,6 +18,8 @@ class Device {
   virtual void release(void* memory, size_t bytes, void* stream) const = 0;
   /// Queues a store of one element (1, 2, 4 or 8 bytes), whose value is read before returning.
   virtual void store(void* destination, std::span<const std::byte> value, void* stream) const = 0;
+  /// Queues a store of zeros.
+  virtual void clear(void* destination, size_t bytes, void* stream) const = 0;
   /// To or from the host, after the work on `stream`. It waits for the copy.
   virtual void copy(void* destination, const void* source, size_t bytes, void* stream) const = 0;
   /// Waits for the work on `stream`. Only for measuring time.
@@ -43,5 +39,12 @@ class Device {
   virtual void expose(const void* /*start*/, size_t /*bytes*/) const {}
   virtual void withdraw(const void* /*start*/, size_t /*bytes*/) const {}
 };
+
+/// Memory of the device's that is released with its last owner. Its address is never null.
+inline std::shared_ptr<void> own_memory(const Device& device, size_t bytes, void* stream) {
+  bytes = std::max<size_t>(bytes, 1);
+  return {device.allocate(bytes, stream),
+          [&device, bytes, stream](void* memory) { device.release(memory, bytes, stream); }};
+}
 
 }  // namespace fusile::runtime

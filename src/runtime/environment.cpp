@@ -24,4 +24,11 @@ int64_t size_setting(const char* name, int64_t default_mib) {
   return int64_t{mib} << 20;
 }
 
+bool simulates_gpu() {
+  const std::string_view target = setting("FUSILE_TARGET", "cpu");
+  if (target != "cpu" && target != "cuda-sim")
+    throw Error("FUSILE_TARGET is '{}'. Set it to cuda-sim or cpu, or unset it.", target);
+  return target == "cuda-sim";
+}
+
 }  // namespace fusile::runtime

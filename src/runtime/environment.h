@@ -12,4 +12,7 @@ std::string_view setting(const char* name, std::string_view otherwise = "");
 /// The bytes in a variable that counts MiB. Raises an Error if it is not such a number.
 int64_t size_setting(const char* name, int64_t default_mib);
 
+/// Whether FUSILE_TARGET puts the simulator in a GPU's place. Raises an Error if it names nothing.
+bool simulates_gpu();
+
 }  // namespace fusile::runtime

@@ -33,6 +33,18 @@ std::optional<std::string> File::read() const {
   }
 }
 
+bool File::read_at(int64_t offset, std::span<char> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pread(descriptor_, bytes.data(), bytes.size(), offset));
+    if (count == 0) errno = ENODATA;
+    if (count <= 0) return false;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+  return true;
+}
+
 bool File::write(std::string_view bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));

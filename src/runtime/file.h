@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,6 +23,8 @@ class File {
   int descriptor() const { return descriptor_; }
   /// The rest of the file.
   std::optional<std::string> read() const;
+  /// Fills `bytes`. Several threads may do so at once.
+  [[nodiscard]] bool read_at(int64_t offset, std::span<char> bytes) const;
   [[nodiscard]] bool write(std::string_view bytes) const;
   /// Whether it is an ordinary file that this user owns and no other may change.
   bool is_private() const;

@@ -1,7 +1,7 @@
 // A run of launches that a device is given all at once: on a GPU, a CUDA graph.
 #pragma once
 
-#include "runtime/target.h"
+#include "runtime/executable.h"
 
 namespace fusile::runtime {
 

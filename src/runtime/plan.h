@@ -4,7 +4,8 @@
 
 #include <variant>
 
-#include "runtime/target.h"
+#include "ir/dtype.h"
+#include "runtime/executable.h"
 
 namespace fusile::runtime {
 
@@ -55,6 +56,11 @@ struct Call {
   std::vector<int> results;  // buffers, by Result slot; -1 or absent where nothing uses one
   int origin;
 };
+
+/// The values of expressions that are all constants.
+std::vector<int64_t> constants(const std::vector<sym::Expr>& list);
+/// Of a frozen buffer.
+size_t constant_bytes(const Buffer& buffer);
 
 struct Plan {
   std::vector<sym::Definition> definitions;  // of further symbols

@@ -1,71 +1,26 @@
 // The interface that a target implements.
 #pragma once
 
-#include <memory>
-#include <span>
-#include <string>
-
 #include "fusion/limits.h"
 #include "kernel/kernel.h"
+#include "runtime/executable.h"
 #include "sym/oracle.h"
 
 namespace fusile::runtime {
 
-struct LaunchArguments {
-  std::span<void* const> buffers;  // as Kernel::buffers
-  std::span<const int64_t> sizes;  // the values of Executable::sizes
-  std::span<const double> reals;   // as Kernel::scalars
-  void* stream;                    // the caller's CUDA stream
-  std::span<std::byte> scratch{};  // on the host, aligned to 256 bytes; see `scratch_bytes`
-};
-
 class Archive;
-class Executable;
-
-/// Puts frozen buffers into the form that a kernel reads. The executable takes those buffers and
-/// new memory, and its sizes are constants.
-struct Packing {
-  std::vector<int> sources;  // among Kernel::buffers
-  int64_t bytes;
-  std::shared_ptr<Executable> executable;
-};
-
-/// One kernel of a plan.
-class Executable {
- public:
-  virtual ~Executable() = default;
-
-  /// Compiles the source, or finds it in the cache, and loads it. Called once before any launch,
-  /// and for several executables at a time; equal sources compile once.
-  virtual void load() = 0;
-  /// May be called from several threads at once.
-  virtual void launch(const LaunchArguments& arguments) const = 0;
-  /// The scratch that a launch with these sizes can use. It needs all of that for all its threads.
-  virtual size_t scratch_bytes(std::span<const int64_t> /*sizes*/) const { return 0; }
-  /// Whether a launch with these sizes returns within some tens of microseconds.
-  virtual bool is_brief(std::span<const int64_t> /*sizes*/) const { return false; }
-
-  /// Writes what Target::restore needs, before it is loaded. Packings are left out.
-  virtual void transfer(Archive& archive) = 0;
-
-  std::string name;
-  std::string schedule;  // map, reduce, transpose or matmul
-  std::string source;    // without the prelude
-  /// What the host works out for each launch: the kernel's parameters and its geometry.
-  std::vector<sym::Expr> sizes;
-  /// A launch takes their results after the kernel's own buffers, and needs no address for those
-  /// that it reads `only_packed`.
-  std::vector<Packing> packings;
-  std::vector<int> only_packed;
-};
 
 class Target {
  public:
   virtual ~Target() = default;
+  /// For people: the processor, the compiler and so on.
+  virtual std::string describe() const = 0;
   virtual fusion::Limits limits() const = 0;
   /// Schedules the kernel and writes its source.
   virtual std::unique_ptr<Executable> generate(kernel::Kernel kernel, sym::Oracle& oracle,
                                                int variation) const = 0;
+  /// Writes one of its own executables that is not loaded yet, but for its sizes and packings.
+  virtual void save(Executable& executable, Archive& archive) const = 0;
   virtual std::unique_ptr<Executable> restore(Archive& archive) const = 0;
   /// The names of other ways to schedule, after "default". Most change only some kinds of kernel.
   virtual std::vector<std::string> variations() const = 0;

@@ -1,13 +1,41 @@
 #include "runtime/tensor.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cstring>
 
 #include "support/error.h"
 
 namespace fusile::runtime {
+namespace {
+
+/// From `axis` inwards.
+void copy_from(size_t axis, char* to, const Tensor& destination, const char* from,
+               const Tensor& source) {
+  const int64_t width = ir::bytes(source.dtype);
+  const size_t rank = source.shape.size();
+  if (axis == rank ||
+      (axis + 1 == rank && source.strides[axis] == 1 && destination.strides[axis] == 1)) {
+    std::memcpy(to, from, (axis == rank ? 1 : source.shape[axis]) * width);
+    return;
+  }
+  for (int64_t i = 0; i < source.shape[axis]; ++i) {
+    copy_from(axis + 1, to + i * destination.strides[axis] * width, destination,
+              from + i * source.strides[axis] * width, source);
+  }
+}
+
+}  // namespace
 
 std::string to_string(Place place) {
   return place.is_host() ? "cpu" : format("cuda:{}", place.gpu);
+}
+
+std::optional<Place> place_named(const std::string& name) {
+  Place place;
+  std::from_chars(name.data() + (name.find(':') + 1), name.data() + name.size(), place.gpu);
+  return place.gpu >= Place::kHost && name == to_string(place) ? std::optional(place)
+                                                               : std::nullopt;
 }
 
 bool is_empty(const Tensor& tensor) {
@@ -51,6 +79,12 @@ bool may_overlap_itself(const Tensor& tensor) {
     reach += stride * (extent - 1);
   }
   return false;
+}
+
+void copy_elements(const Tensor& destination, const Tensor& source) {
+  if (is_empty(source)) return;
+  copy_from(0, static_cast<char*>(destination.data), destination,
+            static_cast<const char*>(source.data), source);
 }
 
 }  // namespace fusile::runtime

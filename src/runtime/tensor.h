@@ -22,6 +22,7 @@ struct Place {
 
 /// "cpu" or "cuda:0".
 std::string to_string(Place place);
+std::optional<Place> place_named(const std::string& name);
 
 struct Tensor {
   void* data = nullptr;  // the element at index 0
@@ -57,6 +58,9 @@ bool is_empty(const Tensor& tensor);
 /// Whether two of its indices may name one element. Any slice or permutation of a dense tensor
 /// is cleared.
 bool may_overlap_itself(const Tensor& tensor);
+
+/// Between host tensors of one type and shape.
+void copy_elements(const Tensor& destination, const Tensor& source);
 
 /// The widest access that a kernel makes on the strength of an address's alignment.
 inline constexpr uintptr_t kAlignment = 16;

@@ -25,13 +25,6 @@ using Source = Buffer::Source;
 
 constexpr size_t kSlabBytes = 32 << 20;
 
-std::vector<int64_t> constants(const std::vector<sym::Expr>& list) {
-  std::vector<int64_t> values;
-  values.reserve(list.size());
-  for (const sym::Expr& e : list) values.push_back(e.constant().value());
-  return values;
-}
-
 /// Runs a plan's preparations as they are asked for.
 class Preparer {
  public:
@@ -54,6 +47,8 @@ class Preparer {
       if (origins_.contains(buffer)) still_to_keep_ += bytes_of(buffer) + kBufferAlignment;
     }
   }
+
+  bool clears_memory = false;
 
   /// The frozen buffers that the plan's steps take.
   const std::set<int>& wanted() const { return wanted_; }
@@ -85,16 +80,15 @@ class Preparer {
     return format("{} {}", reinterpret_cast<uintptr_t>(weight.tensor.data), weight.stamp);
   }
 
-  size_t bytes_of(int buffer) const {
-    const Buffer& own = plan_.buffers[buffer];
-    return extent_of({nullptr, own.dtype, constants(own.shape), constants(own.strides)}).bytes;
-  }
+  size_t bytes_of(int buffer) const { return constant_bytes(plan_.buffers[buffer]); }
 
   std::shared_ptr<void> allocate(size_t bytes) const {
     const auto release = [&device = memory_, bytes](void* memory) {
       device.release(memory, bytes, nullptr);
     };
-    return {memory_.allocate(bytes, stream_), release};
+    std::shared_ptr<void> memory(memory_.allocate(bytes, stream_), release);
+    if (clears_memory) memory_.clear(memory.get(), bytes, stream_);
+    return memory;
   }
 
   /// What is kept lies side by side in slabs, which get huge pages where small blocks would not.
@@ -167,6 +161,7 @@ const std::vector<void*>* Weights::find(const Plan& plan) const {
 const std::vector<void*>& Weights::prepare(const Plan& plan, const Device& device,
                                            const Device& memory, void* stream) const {
   Preparer preparer(plan, all_, device, memory, stream);
+  preparer.clears_memory = clears_memory;
   const std::set<int>& wanted = preparer.wanted();
 
   // What has gone stale is freed before anything takes its place.

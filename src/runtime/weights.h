@@ -41,6 +41,9 @@ class Weights {
   const std::vector<void*>& prepare(const Plan& plan, const Device& device, const Device& memory,
                                     void* stream) const;
 
+  /// Whether the gaps in what is prepared must hold zeros, as when it goes into a file.
+  bool clears_memory = false;
+
  private:
   std::vector<Weight> all_;
   mutable std::mutex mutex_;

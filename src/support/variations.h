@@ -18,8 +18,9 @@ struct Variation {
 template <class Tuning>
 class Varied {
  public:
-  Varied(Tuning tuning, const Variation<Tuning>& variation)
-      : tuning_(tuning), outer_(std::exchange(current, &tuning_)) {
+  explicit Varied(Tuning tuning)
+      : tuning_(std::move(tuning)), outer_(std::exchange(current, &tuning_)) {}
+  Varied(Tuning tuning, const Variation<Tuning>& variation) : Varied(std::move(tuning)) {
     variation.apply(tuning_);
   }
   Varied(const Varied&) = delete;

@@ -7,15 +7,19 @@ namespace fusile::sym {
 
 Oracle::Oracle(std::vector<int64_t> hints) : hints_(std::move(hints)) {}
 
-bool Oracle::ask(const Cond& cond, Facts& facts) {
+bool Oracle::ask(const Cond& cond, Facts& facts) { return answer(cond, facts, guards_); }
+
+bool Oracle::prefers(const Cond& cond) { return answer(cond, preferred_, preferences_); }
+
+bool Oracle::answer(const Cond& cond, Facts& facts, std::vector<Cond>& answers) {
   ensure(!cond.expr.varies(), "a question is about sizes");
   if (cond.expr.is_constant()) return cond.holds_at(cond.expr.constant_part());
   const Cond question{simplify(cond.expr, facts), cond.relation};
   const bool holds = cond.holds_at(hint(cond.expr));
-  const Cond answer = holds ? question : !question;
-  if (!facts.proves(answer)) {
-    guard(answer);
-    facts.assume(answer);
+  const Cond found = holds ? question : !question;
+  if (!facts.proves(found)) {
+    answers.push_back({expand(found.expr), found.relation});
+    facts.assume(found);
   }
   return holds;
 }

@@ -9,11 +9,16 @@ class Oracle {
  public:
   /// `hints[id]` is the value of size symbol `id` in the call that started this compilation.
   explicit Oracle(std::vector<int64_t> hints);
+  Oracle(const Oracle&) = delete;
+  Oracle& operator=(const Oracle&) = delete;
 
   /// Whether `cond`, over size symbols, holds. Each question can double the number of plans.
   bool ask(const Cond& cond) { return ask(cond, facts_); }
   /// The same, but only `facts`, a scope within `facts()`, learns the answer.
   bool ask(const Cond& cond, Facts& facts);
+  /// As `ask`, where the code for either answer is right at every size. Nothing is proved from the
+  /// answer, so an exported plan can serve sizes that would have had the other.
+  bool prefers(const Cond& cond);
   /// Guards by a condition that holds, and of which no proof will be needed.
   void guard(const Cond& cond) { guards_.push_back({expand(cond.expr), cond.relation}); }
   /// The value of `e`, which the plan is then tied to.
@@ -35,14 +40,18 @@ class Oracle {
   void imply(const Cond& cond) { facts_.assume(cond); }
   /// Expanded.
   const std::vector<Cond>& guards() const { return guards_; }
+  const std::vector<Cond>& preferences() const { return preferences_; }
 
  private:
+  bool answer(const Cond& cond, Facts& facts, std::vector<Cond>& answers);
+
   std::vector<int64_t> hints_;
   std::map<Symbol, Expr> definitions_;
   std::map<uint64_t, Symbol> defined_;  // by the hash of the definition
   std::vector<Definition> long_definitions_;
   Facts facts_;
-  std::vector<Cond> guards_;
+  Facts preferred_{&facts_};  // only so that no preference is recorded twice
+  std::vector<Cond> guards_, preferences_;
 };
 
 }  // namespace fusile::sym

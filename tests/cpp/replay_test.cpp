@@ -13,8 +13,6 @@ using Log = std::vector<std::string>;
 
 struct LoggedKernel final : Executable {
   explicit LoggedKernel(Log& log) : log(log) {}
-  void transfer(Archive&) override {}
-  void load() override {}
   void launch(const LaunchArguments&) const override { log.emplace_back("kernel"); }
   Log& log;
 };
@@ -31,11 +29,10 @@ struct LoggedGraph final : LaunchGraph {
 
 struct LoggedDevice final : Device {
   explicit LoggedDevice(Log& log) : log(log) {}
-  const Target& target() const override { throw std::logic_error("nothing is compiled"); }
-  std::string describe() const override { return "a log"; }
   void* allocate(size_t, void*) const override { throw std::bad_alloc(); }
   void release(void*, size_t, void*) const override {}
   void store(void*, std::span<const std::byte>, void*) const override {}
+  void clear(void*, size_t, void*) const override {}
   void copy(void*, const void*, size_t, void*) const override {}
   void synchronise(void*) const override {}
   bool is_asynchronous() const override { return true; }

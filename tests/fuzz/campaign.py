@@ -19,6 +19,8 @@ def _options(name):
     parser.add_argument("--no-shrink", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("build", name), help="where scripts go")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="pass PyTorch tensors there")
+    if name == "fuzz":
+        parser.add_argument("--export", metavar="TARGET", help="run each from an exported file")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop after so long")
     return parser.parse_args()
 
@@ -39,6 +41,8 @@ def main(name, generate, shrink):
     for seed in range(options.first, options.first + options.count * options.step, options.step):
         case = generate(seed)
         case = replace(case, device=options.device or case.device)
+        if target := vars(options).get("export"):
+            case = replace(case, target=target)
         outcome = run(case)
         totals["programs"] += 1
         if not isinstance(outcome, Failure):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusile import _core
-from tests.fuzz.check import check
+from tests.fuzz.check import check, check_exported
 from tests.fuzz.data import Data
 
 _VOCABULARY = (
@@ -43,6 +43,7 @@ class Case:
     steps: tuple[Step, ...]
     call_count: int
     device: str | None = None  # for PyTorch tensors there, in place of NumPy arrays
+    target: str | None = None  # to export the program for
 
     def calls(self):
         declared = [step.arguments for step in self.steps if step.arguments]
@@ -55,6 +56,8 @@ class Case:
         return scope
 
     def run(self):
+        if self.target:
+            return check_exported(self.build()["b"], *self.calls(), target=self.target)
         return check(self.build()["b"], *self.calls(), device=self.device)
 
     def script(self):
@@ -62,11 +65,13 @@ class Case:
         names = [name for name in _VOCABULARY if re.search(rf"\b{name}\b", body)]
         calls = "".join(f"    {call},\n" for call in self.calls())
         calls += f"    device={self.device!r},\n" if self.device else ""
+        calls += f"    target={self.target!r},\n" if self.target else ""
+        checker = "check_exported" if self.target else "check"
         return (
             f"from fusile._core import {', '.join(names)}\n"
-            "from tests.fuzz.check import check\n"
+            f"from tests.fuzz.check import {checker}\n"
             "from tests.fuzz.data import Data\n\n"
-            f"{body}\ncheck(\n    b,\n{calls})\n"
+            f"{body}\n{checker}(\n    b,\n{calls})\n"
         )
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from fusile import _core
 from fusile._reference import Expectation
-from tests.fuzz.data import Arguments
+from tests.fuzz.data import Arguments, Data
+from tests.fuzz.exported import Exported
 
 
 def _flip(x):
@@ -62,3 +63,31 @@ def check(builder, *calls, device=None):
         counts.update({"calls": 1, "elements": elements, "elements judged": judged})
         counts.update(f"{s.schedule} launches" for s in program.last_report().steps if s.schedule)
     return counts
+
+
+def check_exported(builder, *calls, target):
+    """The same through a file, for the calls that are right and whose tensors lie apart."""
+    cases = []
+    for recipes in calls:
+        if any(isinstance(recipe, Data) and recipe.shared for recipe in recipes):
+            continue
+        arguments = Arguments(recipes)
+        try:
+            cases.append((recipes, arguments, Expectation(builder, arguments.values, CALLEES)))
+        except _core.InternalError:
+            raise
+        except _core.Error:
+            continue
+    if not cases:
+        return Counter({"programs left out": 1})
+    outputs = len(cases[0][2].outputs) + len(cases[0][2].sizes)
+    try:
+        program = Exported(builder, [recipes for recipes, _, _ in cases], outputs, target)
+    except _core.Error as error:
+        if "calls a library" not in str(error):
+            raise
+        return Counter({"programs left out": 1})
+    for _, arguments, expectation in cases:
+        expectation.check(program(arguments.values))
+        arguments.check_untouched({position for position, _ in expectation.updates})
+    return program.counts + Counter({"calls": len(cases)})

@@ -1,8 +1,7 @@
-#include "cuda/gpu.h"
+#include "cuda/context.h"
 
 #include <array>
 
-#include "cuda/nvrtc.h"
 #include "support/error.h"
 
 namespace fusile::cuda {
@@ -14,13 +13,16 @@ constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 constexpr int kMostSharedBytes = 97;
 
+// A value of CUfunction_attribute.
+constexpr int kMostDynamicSharedBytes = 8;
+
 constexpr int kOldestCapability = 80;
 // The first to allow 32 KB of kernel parameters.
 constexpr int kOldestDriver = 12010;
 
 }  // namespace
 
-Gpu::Gpu(const Driver& driver, int ordinal) : driver(driver) {
+GpuContext::GpuContext(const Driver& driver, int ordinal) : driver(driver) {
   int device = 0;
   driver.get_version(&driver_version);
   driver.get_device(&device, ordinal);
@@ -32,6 +34,7 @@ Gpu::Gpu(const Driver& driver, int ordinal) : driver(driver) {
   std::array<char, 256> text{};
   driver.get_name(text.data(), text.size() - 1, device);
   name = text.data();
+  reads_ptx = driver.simulated;
   capability = 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor);
   multiprocessors = attribute(kMultiprocessors);
   shared_bytes = attribute(kMostSharedBytes);
@@ -47,19 +50,20 @@ Gpu::Gpu(const Driver& driver, int ordinal) : driver(driver) {
   driver.retain_primary_context(&context_, device);
 }
 
-Gpu::Loaded Gpu::load(const std::string& source, const std::string& entry, bool specific) const {
-  Binary binary = compile(*this, source, specific);
+Function GpuContext::load(std::string image, const std::string& entry) const {
   const Current current(*this);
   const std::lock_guard lock(mutex_);
   // The map keeps the image alive, which a driver that loads kernels lazily may rely on.
-  auto& [image, module] = *modules_.try_emplace(std::move(binary.image)).first;
-  if (module == nullptr) driver.load_module(&module, image.c_str());
+  auto& [kept, module] = *modules_.try_emplace(std::move(image)).first;
+  if (module == nullptr) driver.load_module(&module, kept.c_str());
   Function function = nullptr;
   driver.get_function(&function, module, entry.c_str());
-  return {function, std::move(binary.report)};
+  // Only a permission: each launch takes what it asks for. No kernel has static shared memory.
+  driver.set_attribute(function, kMostDynamicSharedBytes, shared_bytes);
+  return function;
 }
 
-Gpu::Current::Current(const Gpu& gpu) : driver_(gpu.driver) {
+GpuContext::Current::Current(const GpuContext& gpu) : driver_(gpu.driver) {
   Context current = nullptr;
   driver_.get_context(&current);
   if (current == gpu.context_) return;
@@ -67,7 +71,7 @@ Gpu::Current::Current(const Gpu& gpu) : driver_(gpu.driver) {
   pushed_ = true;
 }
 
-Gpu::Current::~Current() {
+GpuContext::Current::~Current() {
   Context popped = nullptr;
   // This fails only with a dead context, which the next call reports.
   if (pushed_) static_cast<void>(driver_.pop_context.code_of(&popped));

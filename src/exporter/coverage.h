@@ -1,0 +1,25 @@
+// Makes plans until every size that a model takes has one.
+#pragma once
+
+#include "exporter/domain.h"
+#include "runtime/plan.h"
+#include "sym/oracle.h"
+
+namespace fusile::exporter {
+
+struct CoveringPlan {
+  runtime::Plan plan;
+  InSizes in_sizes;
+  /// Over the sizes. Those that hold in the whole domain are left out, where that is plain.
+  std::vector<sym::Cond> guards, preferences;
+};
+
+using Planner = std::function<runtime::Plan(const ir::Graph&, sym::Oracle&)>;
+
+/// The first plan is for the example sizes. Up to `most_for_speed` others are for likely sizes at
+/// which some plan is right already, but was made for sizes of another kind. `listener` is told how
+/// many there are so far.
+std::vector<CoveringPlan> cover(const Domain& domain, const Planner& planner, int most_for_speed,
+                                const std::function<void(int)>& listener);
+
+}  // namespace fusile::exporter

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "runtime/file.h"
+
+namespace fusile::model {
+
+/// XXH64, by Yann Collet's specification.
+uint64_t xxh64(std::string_view bytes, uint64_t seed = 0);
+
+/// The XXH64 of the list of XXH64s of each MiB in `[begin, end)` of a file, which threads share
+/// out. Reading leaves the pages out of this process's memory. Nothing if they cannot be read.
+std::optional<uint64_t> checksum(const runtime::File& file, int64_t begin, int64_t end,
+                                 uint64_t seed);
+
+}  // namespace fusile::model
