@@ -68,15 +68,26 @@ if(FUSILE_TESTS)
   foreach(test ${tests})
     get_filename_component(name ${test} NAME_WE)
     add_executable(${name} ${test})
-    target_link_libraries(${name} PRIVATE
-      $<IF:$<STREQUAL:${name},api_test>,fusile,fusile_core> GTest::gtest_main)
-    add_dependencies(${name} fusile_sim)
+    if(name STREQUAL loader_test)
+      # Without the compiler or the simulator, it builds quickly under the sanitizers.
+      target_link_libraries(${name} PRIVATE fusile_runtime_static)
+      target_include_directories(${name} PRIVATE src)
+    elseif(name STREQUAL c_api_test)
+      target_link_libraries(${name} PRIVATE fusile_runtime)
+    else()
+      target_link_libraries(${name} PRIVATE $<IF:$<STREQUAL:${name},api_test>,fusile,fusile_core>)
+      add_dependencies(${name} fusile_sim)
+    endif()
+    target_link_libraries(${name} PRIVATE GTest::gtest_main)
+    target_compile_definitions(${name} PRIVATE FUSILE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
     set_target_properties(${name} PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:fusile_sim>)
     add_test(NAME ${name} COMMAND ${name})
     # AddressSanitizer's dlopen does not search its caller's run path.
     set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION
       LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:fusile_sim>)
   endforeach()
+  # So that it loads CUDA kernels too.
+  set_property(TEST loader_test PROPERTY ENVIRONMENT FUSILE_TARGET=cuda-sim)
   add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
     -DBUILD=${PROJECT_BINARY_DIR} -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/cpp
     -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}

@@ -15,6 +15,7 @@
 #include "ir/rewriter.h"
 #include "ir/specialise.h"
 #include "kernel/lower.h"
+#include "runtime/environment.h"
 #include "support/float_mode.h"
 
 namespace fusile::compiler {
@@ -106,7 +107,9 @@ class Planner {
     plan_.definitions = oracle_.long_definitions();
     for (const sym::Cond& guard : choices_.size_class) oracle_.guard(guard);
     std::vector<sym::Cond> guards = oracle_.guards();
-    guards.insert(guards.end(), oracle_.preferences().begin(), oracle_.preferences().end());
+    // Tests leave these out, to show that a plan is right without them, as an export relies on.
+    if (runtime::setting("FUSILE_TEST_NO_PREFERENCES").empty())
+      guards.insert(guards.end(), oracle_.preferences().begin(), oracle_.preferences().end());
     plan_.guards = without_weaker(guards);
     plan_.pinned = std::move(pinned);
     return std::move(plan_);

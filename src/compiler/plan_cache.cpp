@@ -65,10 +65,10 @@ runtime::Plan cached_plan(const ir::Graph& graph, const runtime::Device& device,
   }
   if (key.empty()) return compile(graph, target, hints, changing, choices);
 
-  key += format(" plan {} {} {} {} {} {} {} {}", target.describe(), hints, join(changing, ","),
+  key += format(" plan {} {} {} {} {} {} {} {} {}", target.describe(), hints, join(changing, ","),
                 join(choices.switched, ","), choices.size_class,
                 runtime::setting("FUSILE_TEST_MINIATURE"), runtime::setting("FUSILE_HOPPER_TILING"),
-                runtime::to_bytes(graph));
+                runtime::setting("FUSILE_TEST_NO_PREFERENCES"), runtime::to_bytes(graph));
   runtime::Plan plan;
   if (const std::optional<std::string> bytes = runtime::read_record(key)) {
     runtime::Archive archive(*bytes);

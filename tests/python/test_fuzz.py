@@ -27,6 +27,13 @@ def test_random_product_in_miniature(target, seed, monkeypatch):
     assert generate(seed).run()["calls"] > 0
 
 
+@pytest.mark.parametrize("seed", range(40, 44))
+def test_a_plan_is_right_at_sizes_that_it_does_not_prefer(target, seed, monkeypatch):
+    monkeypatch.setenv("FUSILE_TEST_MINIATURE", "1")
+    monkeypatch.setenv("FUSILE_TEST_NO_PREFERENCES", "1")
+    assert generate(seed).run()["calls"] > 0
+
+
 @pytest.mark.parametrize("script", FOUND, ids=lambda path: path.stem)
 @pytest.mark.parametrize("miniature", ["", "1"], ids=["usual", "miniature"])
 def test_program_that_once_failed(target, script, miniature, monkeypatch):
