@@ -4,11 +4,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "ir/composites/reductions.h"
 #include "ir/indexing.h"
+#include "ir/known_elements.h"
 #include "ir/layout.h"
 #include "ir/print.h"
 #include "ir/views.h"
@@ -123,6 +125,25 @@ std::vector<Value> call(Builder& b, int callee, std::vector<Value> operands, Siz
   return b.call(callee, std::move(operands), std::move(sizes), types);
 }
 
+ir::Elements known_elements(const Builder& b, Value value, const nb::dict& weights) {
+  static_cast<void>(b[value]);
+  return ir::known_elements(b.graph(), value, [&](Value weight) -> ir::Elements {
+    if (!weights.contains(weight)) return std::nullopt;
+    std::vector<ir::Element> elements;
+    for (const nb::handle number : weights[nb::int_(weight)].attr("ravel")().attr("tolist")()) {
+      int64_t integer = 0;
+      if (PyFloat_Check(number.ptr())) {
+        elements.emplace_back(nb::cast<double>(number));
+      } else if (nb::try_cast(number, integer)) {
+        elements.emplace_back(Expr(integer));
+      } else {
+        return std::nullopt;
+      }
+    }
+    return elements;
+  });
+}
+
 void bind_primitives(nb::class_<Builder>& builder) {
   const nb::tuple none;
   builder.def(nb::init<>())
@@ -130,6 +151,7 @@ void bind_primitives(nb::class_<Builder>& builder) {
       .def("shape", &Builder::shape, "value"_a)
       .def("rank", &Builder::rank, "value"_a)
       .def("dtype", &Builder::dtype, "value"_a)
+      .def("known_elements", &known_elements, "value"_a, "weights"_a)
       .def("set_context", &Builder::set_context, "origin"_a, "name"_a)
       .def("make_deterministic", &Builder::make_deterministic)
       .def("input", &Builder::input, "dtype"_a, "shape"_a)

@@ -8,6 +8,7 @@
 #include "caller.h"
 #include "compiler/devices.h"
 #include "compiler/plan_cache.h"
+#include "cpu/threads.h"
 #include "ir/builder.h"
 #include "runtime/cache.h"
 #include "runtime/graph_archive.h"
@@ -59,6 +60,7 @@ class Program {
     PythonCaller caller(program_, callees_, arguments, device, wants_torch_);
     caller.weights = weights;
     caller.replays = replays_;
+    const cpu::ThreadCount count(threads);
     const int64_t plans = runtime::total(runtime::Stat::Plans);
     nb::list outputs = caller.run();
     tell_listener(plans);
@@ -122,6 +124,8 @@ class Program {
     if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Program>(self)->callees_.ptr());
     return 0;
   }
+
+  int threads = 0;
 
  private:
   void tell_listener(int64_t plans_before) const {
@@ -225,6 +229,7 @@ void bind_program(nb::module_& module) {
       .def("__getstate__", &Program::state)
       .def("__setstate__", &Program::restore)
       .def("is_ready", &Program::is_ready, "arguments"_a.none(), "device"_a = nb::none())
+      .def_rw("threads", &Program::threads)
       .def("last_report", &Program::last_report);
 
   bind_process_state(module);

@@ -255,6 +255,8 @@ class Builder:
     def shape(self, value: Value) -> list[Size]: ...
     def rank(self, value: Value) -> int: ...
     def dtype(self, value: Value) -> DType: ...
+    def known_elements(self, value: Value, weights: dict[Value, Any]) -> list[Size | float] | None:
+        """See `src/ir/known_elements.h`. `weights` has the arrays of those that are known."""
     def set_context(self, origin: int, name: str) -> None:
         """Nodes made from now on carry `origin`, and errors start with `name`."""
     def make_deterministic(self) -> None:
@@ -675,6 +677,7 @@ class Program:
     With `replays`, consecutive kernels on a GPU are launched as one CUDA graph.
     """
 
+    threads: int  # that a call uses on the CPU; if 0, OpenMP's count
     def __init__(
         self,
         builder: Builder,
