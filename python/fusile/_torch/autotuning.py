@@ -1,20 +1,17 @@
 """`mode="max-autotune"`: a call that has no plan yet times candidates for one."""
 
-import math
-import sys
-import time
 from typing import Any
 
 import torch
 from torch import fx
 
 from fusile._core import Program, Weights
+from fusile._progress import Lines
 from fusile._torch import nodes
 from fusile._torch.options import Options
 
 aten = torch.ops.aten
 
-_SECONDS_BETWEEN_LINES = 2.0
 _IN_LIBRARIES = {
     getattr(aten, name)
     for name in (
@@ -61,14 +58,11 @@ class Tuned:
         generator = torch.default_generator
         if self._device.type == "cuda":
             generator = torch.cuda.default_generators[self._device.index]
-        state, shown = generator.get_state(), -math.inf
+        state, lines = generator.get_state(), Lines()
 
         def before_each_run(done: int, total: int) -> None:
-            nonlocal shown
             generator.set_state(state)
-            if time.monotonic() - shown >= _SECONDS_BETWEEN_LINES:
-                shown = time.monotonic()
-                print(f"Fusile is timing kernels: run {done + 1} of {total}", file=sys.stderr)
+            lines.show(f"Fusile is timing kernels: run {done + 1} of {total}")
 
         try:
             self._program.tune(arguments, device, weights, before_each_run)

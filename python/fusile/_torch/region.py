@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,87 +11,29 @@ from torch import fx
 
 from fusile._core import Builder, Program
 from fusile._torch import autotuning, library, nodes
-from fusile._torch.freezing import Frozen, WeightTable
+from fusile._torch.freezing import WeightTable
 from fusile._torch.host import Host
-from fusile._torch.internals import OpOverload, schema
-from fusile._torch.lowering import SEED, Site, Unsupported, draw_seed, find_lowering
+from fusile._torch.lowering import Unsupported, draw_seed
 from fusile._torch.lowering.products import why_not_ours
-from fusile._torch.options import Options
-from fusile._torch.symbols import Shapes, Symbols, shapes_of
+from fusile._torch.symbols import HostSymbols
 from fusile._torch.tensor import CORE_DTYPES, Number, Tensor, lift
+from fusile._torch.translation import Graph, Translation, computes_in_floats
 
 aten = torch.ops.aten
 
-# Each gives its first operand with some elements replaced.
-_SCATTERS = {
-    getattr(aten, name)
-    for name in "slice_scatter select_scatter index_put index_add index_copy scatter "  # noqa: SIM905
-    "scatter_add scatter_reduce".split()
-}
 
-
-@dataclass(frozen=True)
-class Graph:
-    """What the regions of one ATen graph share."""
-
-    numbers: dict[fx.Node, int]
-    views: set[fx.Node]
-    in_place: set[fx.Node]  # scatters that lead from an input to its new value
-    options: Options
-    inference: bool
-    transformed: Set[fx.Node]  # see `split.compile_graph`
-    frozen: Mapping[fx.Node, Frozen]
-
-    @staticmethod
-    def of(
-        graph: fx.Graph,
-        options: Options,
-        inference: bool,
-        transformed: Set[fx.Node],
-        frozen: Mapping[fx.Node, Frozen],
-    ) -> "Graph":
-        in_place: set[fx.Node] = set()
-        for update in filter(nodes.is_input_update, graph.nodes):
-            chain, node = [], update.args[1]
-            while getattr(getattr(node, "target", None), "overloadpacket", None) in _SCATTERS:
-                assert isinstance(node, fx.Node)
-                chain.append(node)
-                node = node.args[0]
-            if node is update.args[0]:
-                in_place.update(chain)
-        numbers = {node: number for number, node in enumerate(graph.nodes)}
-        views = set(filter(nodes.is_fusible_view, graph.nodes)) - set(transformed)
-        return Graph(numbers, views, in_place, options, inference, transformed, frozen)
-
-    @functools.cached_property
-    def shapes(self) -> Shapes:
-        return shapes_of(tensor for node in self.numbers for tensor in nodes.results(node))
-
-    def base(self, node: fx.Node) -> fx.Node:
-        while node in self.views:
-            node = nodes.first_operand(node)
-        return node
-
-
-class Region:
+class Region(Translation):
     def __init__(self, graph: Graph, host: Host, device: torch.device) -> None:
-        self.graph = graph
-        self.device = device
+        super().__init__(graph, device)
         self.members: dict[fx.Node, None] = {}
         self.fallbacks: dict[fx.Node, str] = {}  # the reason for each library call
         self.updated_arguments: list[int] = []
         self.outputs: list[fx.Node] = []
         self._host = host
-        self._b = Builder()
-        if graph.options.deterministic:
-            self._b.make_deterministic()
-        self._symbols = Symbols(self._b, host, lambda: graph.shapes)
+        self._symbols: HostSymbols = HostSymbols(self._b, host, lambda: graph.shapes)
         self._numbers: dict[tuple[fx.Node, Callable[[int], int]], Any] = {}
-        self._values: dict[fx.Node, Any] = {}
         self._laid_out: dict[fx.Node, Any] = {}
         self._inputs: dict[fx.Node, tuple[int, Tensor]] = {}  # with their argument numbers
-        self._weights: list[int] = []  # their positions among the graph's inputs
-        self._updates: dict[fx.Node, fx.Node] = {}  # from an input to its new value
         self._callees: list[Callable[..., Any]] = []
         self._kinds: dict[str, int] = {}  # of the ops that have both ways
 
@@ -106,6 +48,7 @@ class Region:
             self._values[node] = self._lower(node, self._value)
         elif nodes.is_input_update(node):
             self._update(node)
+            self._laid_out.clear()
         else:
             try:
                 is_timed = autotuning.has_library_candidate(node, self.graph.options)
@@ -165,37 +108,6 @@ class Region:
             }
         return held
 
-    def _update(self, node: fx.Node) -> None:
-        target, source = node.args[:2]
-        assert isinstance(target, fx.Node) and isinstance(source, fx.Node)
-        old, new = self._value(target), self._value(source)
-        self._enter(node)
-        self._values[node] = self._values[target] = new.to(old.dtype).expand(old.shape)
-        self._updates[target] = source
-        stale = [n for n in self._values if n is not target and self.graph.base(n) is target]
-        for view in stale:
-            del self._values[view]
-        self._laid_out.clear()
-
-    def _value(self, node: fx.Node) -> Any:
-        """A Tensor, a list of them, a Size or a Python number."""
-        if node not in self._values:
-            if node in self.graph.views:
-                self._values[node] = self._lower(node, self._value)
-            else:
-                self._values[node] = (self._freeze if self._is_weight(node) else self._import)(node)
-        return self._values[node]
-
-    def _is_weight(self, node: fx.Node) -> bool:
-        return node in self.graph.frozen and nodes.example(node).device == self.device
-
-    def _freeze(self, node: fx.Node) -> Tensor:
-        example, frozen = nodes.example(node), self.graph.frozen[node]
-        self._enter(node)
-        self._weights.append(frozen.position)
-        weight = self._b.weight(CORE_DTYPES[example.dtype], example.shape, example.stride())
-        return Tensor(self._b, self._b.in_four_bits(weight) if frozen.fits_four_bits else weight)
-
     def _import(self, node: fx.Node) -> Any:
         example = nodes.example(node)
         if example is None or isinstance(example, int | float):
@@ -225,7 +137,7 @@ class Region:
             return self._value(node)
         if nodes.is_constant(node):
             return nodes.example(node).node.hint
-        as_float = any(t.is_floating_point() for t in nodes.results(user) + nodes.operands(user))
+        as_float = computes_in_floats(user)
         is_bound = getattr(user.target, "overloadpacket", None) in _CLAMPS
         convert = _as_real if as_float else _as_bound if is_bound else _as_integer
         if (node, convert) not in self._numbers:
@@ -236,21 +148,6 @@ class Region:
                 else self._symbols.integer_input(argument)
             )
         return self._numbers[node, convert]
-
-    def _arguments(
-        self, node: fx.Node, value_of: Callable[[fx.Node], Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
-        assert isinstance(node.target, OpOverload)
-        types = {argument.name: str(argument.type) for argument in schema(node.target).arguments}
-
-        def convert(name: str, given: Any) -> Any:
-            is_int = isinstance(given, fx.Node) and isinstance(nodes.example(given), torch.SymInt)
-            if is_int and "int" not in types[name]:  # and so it is no size
-                return self._integer(given, node)
-            return fx.map_arg(given, value_of)
-
-        args = [convert(name, given) for name, given in zip(types, node.args, strict=False)]
-        return args, {name: convert(name, given) for name, given in node.kwargs.items()}
 
     def _import_number(self, argument: fx.Node, dtype: torch.dtype) -> Tensor:
         if dtype.is_floating_point:
@@ -268,39 +165,6 @@ class Region:
         kind = self._kinds.setdefault(autotuning.kind_of(node), len(self._kinds))
         self._b.offer([b for _, b in pairs], [a for a, _ in pairs], kind, usual is not None)
         return theirs
-
-    def _lower(
-        self, node: fx.Node, value_of: Callable[[fx.Node], Any], options: Options | None = None
-    ) -> Any:
-        if node.target is operator.getitem:
-            return value_of(nodes.first_operand(node))[node.args[1]]
-        assert isinstance(node.target, OpOverload)
-        lowering = find_lowering(node.target)
-        if lowering is None:
-            raise Unsupported("Fusile leaves this op to PyTorch's library")
-        args, kwargs = self._arguments(node, value_of)
-        seed = kwargs.pop(SEED, None)
-        example = nodes.example(node)
-        examples = [example] if isinstance(example, torch.Tensor) else example
-        shapes = [None if e is None else self._symbols.shape(e.shape) for e in examples]
-        self._enter(node)
-        site = Site(
-            self._b,
-            node,
-            shapes,
-            self.device,
-            options or self.graph.options,
-            self.graph.inference,
-            in_place=node in self.graph.in_place,
-            seed=lambda: seed or self._new_seed(),
-        )
-        lowered = lowering(site, *args, **kwargs)
-        if isinstance(lowered, Tensor):
-            return lowered.fit(example.dtype, site.shape)
-        return [
-            None if tensor is None or shape is None else tensor.fit(e.dtype, shape)
-            for tensor, e, shape in zip(lowered, examples, shapes, strict=True)
-        ]
 
     def _call_library(self, node: fx.Node, reason: str) -> Any:
         call = library.Call(node, self.device)
@@ -344,10 +208,6 @@ class Region:
         draw = functools.partial(draw_seed, self.device)
         example = torch.empty((), dtype=torch.int64, device="meta")
         return Tensor(self._b, self._symbols.tensor_input(self._host.call(draw), example))
-
-    def _enter(self, node: fx.Node) -> None:
-        name, line = nodes.op_name(node), nodes.source_line(node)
-        self._b.set_context(self.graph.numbers[node], f"{name} ({line})" if line else name)
 
 
 _CLAMPS = (torch.ops.aten.clamp, torch.ops.aten.clamp_min, torch.ops.aten.clamp_max)

@@ -14,7 +14,8 @@ from fusile._torch.freezing import Frozen
 from fusile._torch.host import Host
 from fusile._torch.lowering import Unsupported
 from fusile._torch.options import Options
-from fusile._torch.region import Graph, Region
+from fusile._torch.region import Region
+from fusile._torch.translation import Graph
 from fusile._torch.verify import verified
 
 aten = torch.ops.aten

@@ -4,6 +4,7 @@ Python's integers are unbounded, and Sizes wrap at 64 bits. That is harmless in 
 whose result fits. Any other operation stays in Python unless its operands are sure to fit.
 """
 
+import abc
 import functools
 import math
 import operator
@@ -57,24 +58,54 @@ def shapes_of(tensors: Iterable[torch.Tensor]) -> Shapes:
     return [Counter(shape) for shape in shapes]
 
 
-class Symbols:
-    """Makes a region's arguments, and knows which Size each of PyTorch's symbols has there."""
+class Symbols(abc.ABC):
+    """Knows which Size each of PyTorch's symbols has in one Builder."""
 
-    def __init__(self, builder: Builder, host: Host, shapes: Callable[[], Shapes]) -> None:
-        self.arguments: list[Argument] = []
+    def __init__(self, builder: Builder) -> None:
         self._b = builder
-        self._host = host
-        self._shapes = shapes
         self._known: dict[sympy.Expr, Size] = {}
 
     def size(self, number: int | torch.SymInt) -> SizeLike:
         if isinstance(number, int):
             return number
-        size = self._convert(number.node.expr, number)
+        size = self._convert(number.node.expr, number.node.shape_env)
         return size if size.constant is None else size.constant
 
     def shape(self, extents: Iterable[int | torch.SymInt]) -> list[SizeLike]:
         return [1 if _is_one(extent) else self.size(extent) for extent in extents]
+
+    @abc.abstractmethod
+    def _make(self, expr: sympy.Expr, env: Any) -> Size:
+        """The Size of an expression that has none yet. `env` is PyTorch's ShapeEnv, or None."""
+
+    def _convert(self, expr: sympy.Expr, env: Any) -> Size:
+        if expr.is_Integer:
+            return Size(int(expr))
+        if expr not in self._known:
+            self._known[expr] = self._make(expr, env)
+        return self._known[expr]
+
+    def _from_parts(self, expr: sympy.Expr, env: Any) -> Size:
+        parts = [expr.base] * int(expr.exp) if expr.is_Pow else expr.args
+        fold = operator.mul if expr.is_Pow else _FOLDS[type(expr)]
+        return functools.reduce(fold, [self._convert(part, env) for part in parts])
+
+
+def is_folded(expr: sympy.Expr) -> bool:
+    """Whether Sizes have the expression's outermost operation."""
+    if expr.is_Pow:
+        return bool(expr.exp.is_Integer and expr.exp > 0 and expr.base.is_integer)
+    return type(expr) in _FOLDS and all(part.is_integer for part in expr.args)
+
+
+class HostSymbols(Symbols):
+    """Makes a region's arguments. The host works out what Sizes cannot."""
+
+    def __init__(self, builder: Builder, host: Host, shapes: Callable[[], Shapes]) -> None:
+        super().__init__(builder)
+        self.arguments: list[Argument] = []
+        self._host = host
+        self._shapes = shapes
 
     def tensor_input(self, argument: Argument, example: torch.Tensor) -> Value:
         """A symbol that has no Size yet takes that of the first extent that it is."""
@@ -91,7 +122,7 @@ class Symbols:
         value = self._b.input(CORE_DTYPES[example.dtype], shape)
         self.arguments.append(argument)
         for dim, extent in new.items():
-            self._bind(extent.node.expr, self._b.shape(value)[dim], extent)
+            self._bind(extent.node.expr, self._b.shape(value)[dim], extent.node.shape_env)
         return value
 
     def integer_input(self, argument: Argument) -> Size:
@@ -102,23 +133,19 @@ class Symbols:
         self.arguments.append(argument)
         return self._b.real_input()
 
-    def _convert(self, expr: sympy.Expr, within: torch.SymInt) -> Size:
-        if expr.is_Integer:
-            return Size(int(expr))
-        if expr not in self._known:
-            if self._follows_from_parts(expr):
-                self._known[expr] = self._from_parts(expr, within)
-            else:
-                self._bind(expr, self.integer_input(self._host.evaluate(expr)), within)
+    def _make(self, expr: sympy.Expr, env: Any) -> Size:
+        if self._follows_from_parts(expr):
+            return self._from_parts(expr, env)
+        self._bind(expr, self.integer_input(self._host.evaluate(expr)), env)
         return self._known[expr]
 
     def _follows_from_parts(self, expr: sympy.Expr) -> bool:
         if self._host.can_read(expr) and not all(map(self._host.can_read, expr.free_symbols)):
             return False  # a backward graph may be told a product but not its factors
-        if expr.is_Pow:
-            return bool(expr.exp.is_Integer and expr.exp > 0 and expr.base.is_integer)
-        if type(expr) not in _FOLDS or not all(part.is_integer for part in expr.args):
+        if not is_folded(expr):
             return False
+        if expr.is_Pow:
+            return True
         if expr.is_Add or expr.is_Mul:
             return all(abs(part) < _MOST_ELEMENTS for part in expr.args if part.is_Integer)
         return all(self._largest(part) < 2**63 for part in expr.args)
@@ -135,19 +162,14 @@ class Symbols:
             return math.inf
         return (math.prod if expr.is_Mul else sum)(map(self._largest, expr.args))
 
-    def _from_parts(self, expr: sympy.Expr, within: torch.SymInt) -> Size:
-        parts = [expr.base] * int(expr.exp) if expr.is_Pow else expr.args
-        fold = operator.mul if expr.is_Pow else _FOLDS[type(expr)]
-        return functools.reduce(fold, [self._convert(part, within) for part in parts])
-
-    def _bind(self, expr: sympy.Expr, size: Size, within: torch.SymInt) -> None:
+    def _bind(self, expr: sympy.Expr, size: Size, env: Any) -> None:
         """What Dynamo's guards ensure becomes a requirement, and so a fact for the compiler."""
         known = self._known.setdefault(expr, size)
         if known != size:
             self._b.require(
                 Cond.equal(size, known), "{} and {} were traced as equal.", [size, known]
             )
-        elif (env := within.node.shape_env) and (bounds := env.var_to_range.get(expr)):
+        elif env and (bounds := env.var_to_range.get(expr)):
             message = "{} is outside the range that was traced."
             if abs(bounds.lower) < _LARGEST_USEFUL_BOUND:
                 self._b.require(Cond.at_most(int(bounds.lower), size), message, [size])
