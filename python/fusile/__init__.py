@@ -1,32 +1,38 @@
 """Fusile turns tensor programs into a few fused kernels, for the CPU or an NVIDIA GPU."""
 
-from collections.abc import Callable, Mapping
+import importlib
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fusile import _core, pytorch_utils
-from fusile._core import Error
-from fusile._definition.cache import (
-    FusionCache,
-    LRUCache,
-    LruFusionCache,
-    disable_automatic_serialization,
-    enable_automatic_serialization,
-)
-from fusile._definition.datatype import DataType
-from fusile._definition.definition import FusionDefinition
-from fusile._definition.later import (
-    DeviceMesh,
-    MemoryType,
-    ParallelType,
-    SchedulerType,
-    execute_with_dtensors,
-    multidevice,
-)
-from fusile._definition.layout import compute_contiguity, compute_tensor_descriptor
-from fusile._definition.values import Scalar, Tensor, TensorView, Val, Vector
-from fusile._definition.version import version
+from fusile import _core
+from fusile._core import Error, State
+from fusile._model import Model
 
 if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+    from fusile import pytorch_utils
+    from fusile._definition.cache import (
+        FusionCache,
+        LRUCache,
+        LruFusionCache,
+        disable_automatic_serialization,
+        enable_automatic_serialization,
+    )
+    from fusile._definition.datatype import DataType
+    from fusile._definition.definition import FusionDefinition
+    from fusile._definition.later import (
+        DeviceMesh,
+        MemoryType,
+        ParallelType,
+        SchedulerType,
+        execute_with_dtensors,
+        multidevice,
+    )
+    from fusile._definition.layout import compute_contiguity, compute_tensor_descriptor
+    from fusile._definition.values import Scalar, Tensor, TensorView, Val, Vector
+    from fusile._definition.version import version
     from fusile._torch.explain import Explanation
 
 __all__ = [
@@ -38,9 +44,11 @@ __all__ = [
     "LRUCache",
     "LruFusionCache",
     "MemoryType",
+    "Model",
     "ParallelType",
     "Scalar",
     "SchedulerType",
+    "State",
     "Tensor",
     "TensorView",
     "Val",
@@ -51,6 +59,8 @@ __all__ = [
     "enable_automatic_serialization",
     "execute_with_dtensors",
     "explain",
+    "export",
+    "load",
     "multidevice",
     "pytorch_utils",
     "stats",
@@ -58,6 +68,66 @@ __all__ = [
 ]
 
 __version__: str = _core.VERSION
+
+# These are imported at first use, since a process that only loads a file needs none of them.
+_IN_DEFINITION = {
+    "cache": "FusionCache LRUCache LruFusionCache disable_automatic_serialization "
+    "enable_automatic_serialization",
+    "datatype": "DataType",
+    "definition": "FusionDefinition",
+    "later": "DeviceMesh MemoryType ParallelType SchedulerType execute_with_dtensors multidevice",
+    "layout": "compute_contiguity compute_tensor_descriptor",
+    "values": "Scalar Tensor TensorView Val Vector",
+    "version": "version",
+}
+
+if not TYPE_CHECKING:  # A type checker would take it to allow any name.
+
+    def __getattr__(name: str) -> Any:
+        if name == "pytorch_utils":
+            return importlib.import_module("fusile.pytorch_utils")
+        for module, names in _IN_DEFINITION.items():
+            if name in names.split():
+                found = getattr(importlib.import_module(f"fusile._definition.{module}"), name)
+                return globals().setdefault(name, found)
+        raise AttributeError(f"module 'fusile' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def export(
+    source: "ExportedProgram | FusionDefinition",
+    path: str | os.PathLike[str],
+    *,
+    cpu: str | Iterable[str] | None = None,
+    cuda: str | int | Iterable[str | int] | None = None,
+) -> None:
+    """Compiles a program into one file, which runs with no compiler and no PyTorch.
+
+    The file serves every size in the declared ranges. Weights are frozen, and buffers that the
+    program updates become state. An op that Fusile has no kernel for is an error.
+
+    `cpu` names instruction sets. By default they are this machine's and one that any processor of
+    its architecture runs; `cpu=[]` leaves them out. `cuda` names architectures, as "sm_90" or 90,
+    and needs no GPU.
+    """
+    from fusile._export.writing import write
+
+    write(source, path, cpu, cuda)
+
+
+def load(
+    path: str | os.PathLike[str], *, device: str | None = None, threads: int | None = None
+) -> Model:
+    """An exported file as a callable: arrays by position or name in, a list of arrays out.
+
+    `device` is "cpu", "cuda" or such as "cuda:1". `threads` limits those that a call on the CPU
+    uses. A file holds machine code, so load only one that you would trust as a shared library.
+    """
+    place = None if device is None else str(device)
+    return Model(_core.Model(os.fsdecode(path), place, threads))
 
 
 def explain(

@@ -114,6 +114,8 @@ class Interface(Lowering):
         else:
             tensor = self._tensor(self._builder.input(self._type(dtype), fixed))
             layout.require_layout(self._builder, tensor._node, axes, list(flags))
+        if any(f is None and extents[d].constant != 1 for d, f in zip(axes, flags, strict=True)):
+            self._recording.expanded_inputs.append(tensor)
         tensor._order = order if order != sorted(order) else []
         self._recording.declare(tensor)
         return tensor

@@ -6,7 +6,7 @@ from fusile._definition.recording import Recording
 from fusile._definition.values import Tensor, is_complex
 
 
-def add_to_graph(recording: Recording) -> dict[int, int]:
+def add_to_graph(recording: Recording, allows_aliases: bool = True) -> dict[int, int]:
     """Adds the new outputs, and returns the input's number for the position of each other one.
 
     This waits for the whole definition, since an update may be recorded after the output.
@@ -22,7 +22,7 @@ def add_to_graph(recording: Recording) -> dict[int, int]:
     aliases = {}
     for position, output in enumerate(recording.outputs):
         value, order = output.value, output.stride_order
-        if value in holders and order is None:
+        if allows_aliases and value in holders and order is None:
             aliases[position] = numbers[holders[value]]
             continue
         if order is None:

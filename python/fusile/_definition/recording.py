@@ -64,11 +64,13 @@ class Recording:
         self.builder = _core.Builder()
         self.statements: list[str] = []
         self.callees: list[Callee] = []
+        self.library_calls: list[str] = []  # the statement that made each callee
         self.inputs: list[Val | Vector] = []
         # The graph's arguments are the inputs and some hidden ones. A slot is a place among them.
         self.slots: dict[Val, int] = {}
         self.slot_count = 0
         self.complex_inputs: dict[Val, list[_core.Value]] = {}  # the arguments that hold each
+        self.expanded_inputs: list[Val] = []  # those that promise a stride of 0
         self.outputs: list[Output] = []
         self.updates: dict[Val, Val] = {}  # the value that is written into each such input
         self.elastic: set[_core.Size] = set()  # extents that broadcast if they turn out to be 1

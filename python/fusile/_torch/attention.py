@@ -6,6 +6,7 @@ for the backward pass. This one saves only the output and the log-sum-exp, whate
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from fusile._core import Error
 from fusile._torch import flex, internals
 from fusile._torch.lowering.products import why_not_ours
 from fusile._torch.options import Options
-from fusile._torch.tensor import memory_order, widened
+from fusile._torch.tensor import first_order, memory_order, widened
 
 
 def take_over(module: fx.GraphModule, options: Options) -> None:
@@ -37,6 +38,15 @@ def take_over(module: fx.GraphModule, options: Options) -> None:
             changed = True
         if changed:
             part.recompile()
+
+
+def substitute(node: fx.Node) -> Callable[..., Any] | None:
+    """What to call for a node of an exported program, if that is attention."""
+    if node.target not in (flex.OP, torch.ops.aten.scaled_dot_product_attention.default):
+        return None
+    result = internals.tree_leaves(node.meta["val"])[0]
+    ours: Callable[..., Any] = flex.written_out if node.target is flex.OP else _attend
+    return functools.partial(ours, dtype=result.dtype, order=first_order(result))
 
 
 def _named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

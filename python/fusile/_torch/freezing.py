@@ -80,7 +80,7 @@ class WeightTable:
         identity = tuple(
             (state.number, x.storage_offset()) for state, x in zip(states, tensors, strict=True)
         )
-        readable = [_readable(tensor) for tensor in tensors]
+        readable = [readable_form(tensor) for tensor in tensors]
         samples = [_sample(tensor) for tensor in tensors]
         numbers, locations = [state.number for state in states], self._watch.locations_in(inputs)
         names = [str(each) for each in zip(numbers, locations, versions, samples, strict=True)]
@@ -128,7 +128,7 @@ def _sample(tensor: torch.Tensor) -> bytes:
     )
 
 
-def _readable(tensor: torch.Tensor) -> torch.Tensor:
+def readable_form(tensor: torch.Tensor) -> torch.Tensor:
     """Itself, or a copy if kernels could not read it where it lies."""
     if tensor.data_ptr() % (tensor.itemsize if tensor.is_cpu else _GPU_ALIGNMENT) == 0:
         return tensor

@@ -42,7 +42,7 @@ def decompositions(beyond_core: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
     return {**_core_aten_decompositions_post_autograd(), **get_decompositions(beyond_core)}
 
 
-def aot_autograd(module: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
+def aot_autograd(module: Any, inputs: Sequence[Any], **settings: Any) -> Any:
     from torch._dynamo.utils import counters
     from torch._functorch.aot_autograd import aot_module_simplified
 
@@ -219,6 +219,64 @@ def is_lazy_zero(tensor: torch.Tensor) -> bool:
     return tensor._is_zerotensor()
 
 
+# What exporting a program needs.
+
+
+def new_fake_mode() -> Any:
+    """With a ShapeEnv of its own, in which a symbolic extent may be 1."""
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    env = ShapeEnv(specialize_zero_one=False, duck_shape=False)
+    return torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True, shape_env=env)
+
+
+def new_symbol(env: Any, name: str, example: int, least: int, most: int) -> torch.SymInt:
+    from torch._dynamo.source import ConstantSource
+    from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+    source = ConstantSource(name)
+    symbol = env.create_unspecified_symbol(example, source, DimDynamic.DYNAMIC)
+    env.constrain_symbol_range(symbol, compiler_min=least, compiler_max=most)
+    made: torch.SymInt = env.create_symintnode(symbol, hint=example, source=source)
+    return made
+
+
+@contextlib.contextmanager
+def oblivious_of_sizes() -> Iterator[None]:
+    """Has a second trace take the general path, where an extent might be 0 or 1."""
+    from torch.fx.experimental import _config
+
+    settings: Any = _config
+    # The first trace has checked each copy for overlap, which would rule out an extent of 1.
+    no_overlap = mock.patch.object(torch, "_debug_has_internal_overlap", lambda _: 0)
+    with settings.patch(backed_size_oblivious=True), no_overlap:
+        yield
+
+
+def guards_as_source(program: torch.export.ExportedProgram) -> list[str]:
+    """Python expressions of the inputs, `L`. In a saved program the guards have no other form."""
+    return list(program._guards_code)
+
+
+def leaf_paths(spec: Any) -> list[tuple[str, ...]]:
+    """For each leaf of a TreeSpec, the keys, fields and positions that lead to it."""
+    if spec.is_leaf():
+        return [()]
+    keys = getattr(spec.context, "_fields", spec.context)
+    if isinstance(keys, list) and keys and isinstance(keys[0], list):  # a dataclass's
+        keys = keys[0]
+    if not isinstance(keys, list | tuple) or len(keys) != spec.num_children:
+        keys = range(spec.num_children)
+    return [(str(key), *rest) for i, key in enumerate(keys) for rest in leaf_paths(spec.child(i))]
+
+
+def mode_wrappers() -> tuple[Any, Any]:
+    """The ops that call a subgraph under a gradient mode, and under autocast."""
+    from torch._higher_order_ops.wrap import wrap_with_autocast, wrap_with_set_grad_enabled
+
+    return wrap_with_set_grad_enabled, wrap_with_autocast
+
+
 # What serves only speed or reports. Where a release lacks it, Fusile goes on without.
 
 
@@ -312,6 +370,17 @@ def loaded_artifacts(key: str) -> list[Path]:
     path = "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache._get_tmp_dir_for_key"
     folder_for = optional(path)
     return list(Path(folder_for(key)).glob("[!.]*")) if folder_for else []
+
+
+def dim_name(size: torch.SymInt, symbol: Any) -> str | None:
+    """That of the `Dim` that a symbol stands for. A saved program does not keep it."""
+    env = size.node.shape_env
+    given = getattr(env, "source_name_to_debug_name", {})
+    for source in getattr(env, "var_to_sources", {}).get(symbol, []):
+        name = source.name if type(source).__name__ == "ConstantSource" else given.get(source.name)
+        if name and name.isidentifier():
+            return str(name)
+    return None
 
 
 def uncompiled(function: Any) -> Any:

@@ -48,6 +48,14 @@ def memory_order(example: torch.Tensor) -> list[int] | None:
     return order
 
 
+def first_order(example: torch.Tensor) -> list[int]:
+    """The axes, slowest first, in the first call. Those with no step keep their places."""
+    sizes, strides = ([first_size(n) for n in each] for each in (example.shape, example.stride()))
+    is_moving = [size != 1 and stride != 0 for size, stride in zip(sizes, strides, strict=True)]
+    moving = sorted((d for d in range(len(sizes)) if is_moving[d]), key=lambda d: -strides[d])
+    return [moving.pop(0) if is_moving[dim] else dim for dim in range(len(sizes))]
+
+
 class Tensor:
     """The other operand of an operator is converted to this one's type."""
 

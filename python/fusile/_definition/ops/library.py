@@ -48,6 +48,7 @@ class Library(Lowering):
         types = [(dtype, shape, ()) for dtype, shape in results]
         nodes = self._builder.call(len(callees), [val._node for val in operands], sizes, types)
         callees.append(callee)
+        self._recording.library_calls.append(self._recording.context)
         return [self._tensor(node) for node in nodes]
 
     def _one_type(self, *operands: Val) -> DType:

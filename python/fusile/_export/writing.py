@@ -1,0 +1,50 @@
+"""Lowers a source for each kind of device, and compiles it for each target into one file."""
+
+import functools
+import os
+import sys
+
+from fusile import _progress
+from fusile._core import Exporter
+from fusile._definition.definition import FusionDefinition
+from fusile._export import definitions, targets
+from fusile._export.lowered import Source
+
+
+def write(
+    source: object, path: str | os.PathLike[str], cpu: targets.Names, cuda: targets.Names
+) -> None:
+    chosen, lines = targets.choose(cpu, cuda), _progress.on_a_terminal()
+
+    def report(target: str, stage: str, done: int, total: int) -> None:
+        lines.show(f"Fusile is exporting for {target}: {stage}, {done} of {total}")
+
+    exporter = Exporter(os.fsdecode(path))  # first, so that a bad path wastes no work
+    try:
+        lines.show("Fusile is reading the program")
+        lower = _prepare(source)
+        for device, names in chosen.items():
+            made = lower(device)
+            for name in names:
+                graph = made.builder, made.ports, made.initial, made.weights, made.output_names
+                exporter.add_target(name, *graph, functools.partial(report, name))
+        exporter.finish()
+    except BaseException:
+        exporter.discard()
+        raise
+
+
+def _prepare(source: object) -> Source:
+    if isinstance(source, FusionDefinition):
+        return definitions.prepare(source)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(source, torch.export.ExportedProgram):
+        from fusile._torch import exported
+
+        return exported.prepare(source)
+    is_module = torch is not None and isinstance(source, torch.nn.Module)
+    raise TypeError(
+        f"fusile.export takes a torch.export.ExportedProgram or a FusionDefinition, not a "
+        f"{type(source).__name__}."
+        + (" Pass `torch.export.export(module, inputs)`." if is_module else "")
+    )

@@ -1,0 +1,149 @@
+"""The conditions on sizes that a trace took for granted."""
+
+import ast
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from fusile._core import Error
+from fusile._torch import internals, nodes
+from fusile._torch.exported.signature import Fixed, Signature, expr_of
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.Not: torch.sym_not,
+    ast.And: operator.and_,
+    ast.Or: operator.or_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "max": lambda *numbers: functools.reduce(torch.sym_max, numbers),
+    "min": lambda *numbers: functools.reduce(torch.sym_min, numbers),
+    "float": torch.sym_float,
+    "math.ceil": math.ceil,
+    "math.floor": math.floor,
+    "math.trunc": math.trunc,
+}
+
+
+def inherit(program: torch.export.ExportedProgram, signature: Signature) -> list[Any]:
+    """The program's guards on our symbols, which the second trace then takes for granted too."""
+    graphs = [m.graph for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
+    counts = _counts(graphs, signature.replacements())
+    read = _conjuncts(_read(program, signature))
+    kept = [guard for guard in read if not _rules_out_0_or_1(guard, counts)]
+    env = signature.mode.shape_env
+    kept = [guard for guard in kept if not statically_known_true(env.create_symboolnode(guard))]
+    for guard in kept:
+        if guard.subs(signature.examples()) is sympy.true:
+            env.evaluate_expr(guard)
+    return kept
+
+
+def after_tracing(inherited: list[Any], signature: Signature, graph: fx.Graph) -> list[Any]:
+    """Those of both traces."""
+    counts = _counts([graph], {})
+    added = _conjuncts(guard.expr for guard in signature.mode.shape_env.guards)
+    kept = [guard for guard in added if not _rules_out_0_or_1(guard, counts)]
+    return [guard for guard in dict.fromkeys(inherited + kept) if guard is not sympy.true]
+
+
+def _read(program: torch.export.ExportedProgram, signature: Signature) -> Iterator[Any]:
+    """Leaves out those about strides, since a file chooses its own."""
+    arguments = signature.by_source()
+    for source in internals.guards_as_source(program):
+        if ".stride()" in source or ".storage_offset()" in source:
+            continue
+        try:
+            yield expr_of(_evaluate(ast.parse(source, mode="eval").body, arguments))
+        except (LookupError, SyntaxError):
+            raise Error(
+                f"the program holds only where {source}, which a file cannot check. "
+                "Fix those sizes, or keep the model from testing them."
+            ) from None
+
+
+def _evaluate(node: ast.expr, arguments: dict[str, Any]) -> Any:
+    """The text comes from a file, so it is never executed. Raises LookupError for other syntax."""
+
+    def each(parts: Iterable[ast.expr]) -> list[Any]:
+        return [_evaluate(part, arguments) for part in parts]
+
+    match node:
+        case ast.Constant(value=int() | float() as number):
+            return number
+        case ast.UnaryOp(op=unary, operand=operand):
+            return _OPERATORS[type(unary)](*each([operand]))
+        case ast.BinOp(left=a, op=op, right=b) | ast.Compare(left=a, ops=[op], comparators=[b]):
+            return _OPERATORS[type(op)](*each([a, b]))
+        case ast.BoolOp(op=logic, values=values):
+            return functools.reduce(_OPERATORS[type(logic)], each(values))
+        case ast.Call(func=function, args=operands):
+            return _FUNCTIONS[ast.unparse(function).removeprefix("torch.sym_")](*each(operands))
+        case ast.Subscript(value=ast.Call(func=ast.Attribute(value=x, attr="size")), slice=dim):
+            return _evaluate(x, arguments).shape[_evaluate(dim, arguments)]
+    argument = arguments["_".join(_path(node))]
+    return argument.value if isinstance(argument, Fixed) else argument
+
+
+def _path(node: ast.expr) -> list[str]:
+    match node:
+        case ast.Name(id="L"):
+            return []
+        case ast.Subscript(value=base, slice=ast.Constant(value=key)):
+            return [*_path(base), str(key)]
+        case ast.Attribute(value=base, attr=name):
+            return [*_path(base), name]
+    raise LookupError
+
+
+def _counts(graphs: Iterable[fx.Graph], symbols: dict[Any, Any]) -> set[sympy.Expr]:
+    """The tensors' symbolic extents and numbers of elements, with these symbols replaced."""
+    tensors = (x for graph in graphs for node in graph.nodes for x in nodes.results(node))
+    shapes = {tuple(map(expr_of, tensor.shape)) for tensor in tensors}
+    products = {math.prod(shape, start=sympy.Integer(1)) for shape in shapes}
+    return {n.xreplace(symbols).expand() for n in products.union(*shapes) if n.free_symbols}
+
+
+def _rules_out_0_or_1(guard: Any, counts: set[sympy.Expr]) -> bool:
+    """PyTorch asks that of extents to choose strides and shortcuts. Our kernels need neither, and
+    an op that does need more elements has a requirement of its own."""
+
+    def is_count(expr: sympy.Expr) -> bool:
+        return expr.expand() in counts or (expr.is_Mul and all(f in counts for f in expr.args))
+
+    if isinstance(guard, sympy.Ne):
+        left = guard.lhs
+        if type(left).__name__.endswith("Mod") and left.args[0] == 1 and guard.rhs == 0:
+            return is_count(left.args[1])
+        differences = left - guard.rhs, guard.rhs - left
+        return any(is_count(d + special) for d in differences for special in (0, 1))
+    if isinstance(guard, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
+        is_strict = isinstance(guard, sympy.Gt | sympy.Lt)
+        return is_count(guard.gts - guard.lts + (1 if is_strict else 2))
+    return False
+
+
+def _conjuncts(guards: Iterable[Any]) -> Iterator[Any]:
+    for guard in guards:
+        yield from _conjuncts(guard.args) if isinstance(guard, sympy.And) else [guard]
