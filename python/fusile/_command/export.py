@@ -1,0 +1,67 @@
+"""`fusile export`."""
+
+import contextlib
+import importlib
+import logging
+import zipfile
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import fusile
+from fusile._command.text import in_bytes, printable
+from fusile._core import Error
+
+# They register ops and types that a saved program may name, in its archive, under these words.
+_LIBRARIES = {b"torchao": "torchao.quantization", b"transformers.": "transformers.modeling_outputs"}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, help="a .pt2 file that you trust")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="by default the source's name, as .fusile"
+    )
+    parser.add_argument(
+        "--cpu",
+        nargs="*",
+        metavar="NAME",
+        help="instruction sets, as `fusile info` lists them; with no name, no code for a CPU",
+    )
+    parser.add_argument("--cuda", nargs="+", metavar="NAME", help="architectures, such as sm_90")
+
+
+def run(options: Namespace) -> None:
+    """Compile a program from torch.export.save into one file."""
+    from fusile._export import targets
+
+    targets.choose(options.cpu, options.cuda)  # before the slow import of PyTorch
+    if not options.source.is_file():
+        raise Error(f"there is no file {options.source}.")
+    output = options.output or options.source.with_suffix(".fusile")
+    if output.exists() and output.samefile(options.source):
+        raise Error(f"the output would replace {options.source}. Name another with -o.")
+    fusile.export(_read_program(options.source), output, cpu=options.cpu, cuda=options.cuda)
+    print(f"{printable(str(output))}: {in_bytes(output.stat().st_size)}")
+
+
+def _read_program(path: Path) -> Any:
+    from fusile._definition.arrays import import_torch
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            graphs = [name for name in archive.namelist() if name.endswith(".json")]
+            text = b"".join(map(archive.read, graphs))
+    except zipfile.BadZipFile:
+        raise Error(f"{path} is not a program from torch.export.save.") from None
+    torch = import_torch("Reading a .pt2 file")
+    for word, library in _LIBRARIES.items():
+        if word in text:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(library)
+    logging.getLogger("torch.export").setLevel(logging.ERROR)  # It logs a failure's traceback.
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except Exception as error:  # PyTorch raises many kinds.
+        cause = error.__cause__ or error.__context__ or error
+        raise Error(f"PyTorch cannot read {path}: {str(cause).strip()}") from None
