@@ -12,6 +12,8 @@ import torch
 from benchmarks import (
     contractions,
     decoding,
+    exported,
+    exported_decoding,
     fused_products,
     inference,
     jobs,
@@ -120,10 +122,23 @@ def make_parser() -> argparse.ArgumentParser:
     served.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     served.add_argument("--rivals", nargs="*", choices=inference.RIVALS, default=inference.RIVALS)
     decoder = command("decoding", decoding.run, "a language model against llama.cpp")
-    decoder.add_argument(
-        "--weights", nargs="+", choices=list(decoding.KINDS), default=decoding.KINDS
-    )
-    decoder.add_argument("--layers", type=positive, default=30)
+    files = [
+        command("exported", exported.run, "exported networks against torch.compile"),
+        command("exported-startup", exported.run_startup, "their first result in a new process"),
+        command(
+            "exported-decoding", exported_decoding.run, "an exported decoder against llama.cpp"
+        ),
+    ]
+    for sub in files:
+        sub.add_argument("--files", type=Path, help="keep exported files here, and use them again")
+        sub.add_argument("--cpu", nargs="+", help="the instruction sets to export for")
+    for sub in files[:2]:
+        sub.add_argument("-m", "--networks", nargs="+", choices=list(published.NETWORKS))
+    for sub in (decoder, files[2]):
+        sub.add_argument(
+            "--weights", nargs="+", choices=list(decoding.KINDS), default=decoding.KINDS
+        )
+        sub.add_argument("--layers", type=positive, default=30)
     decoder.add_argument(
         "--unguarded", action="store_true", help="have Dynamo skip its guards on the modules"
     )
@@ -163,7 +178,8 @@ def main(words: list[str]) -> int:
     options = make_parser().parse_args(words)
     if options.device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("--device cuda: PyTorch finds no GPU on this machine.")
-    if options.device != "cpu" and options.run in (inference.run, decoding.run, perplexity.run):
+    has_cpu_rivals = options.run in (inference.run, decoding.run, perplexity.run)
+    if options.device != "cpu" and (has_cpu_rivals or "files" in options):
         raise SystemExit("These rivals run only on the CPU. Leave out --device.")
     if options.threads:
         confine(options.threads)

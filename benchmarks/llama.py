@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 _NAMES = {
@@ -50,11 +51,9 @@ def _write(model: Any, kind: str, path: Path) -> None:
     writer.close()
 
 
-def decoder(
-    model: Any, kind: str, prompt: list[int], length: int
-) -> Callable[[list[int]], torch.Tensor] | None:
-    """Feeds tokens one at a time after the prompt, and gives the last logits. `kind` is a type of
-    weight such as Q4_0. None unless `gguf` and `llama-cpp-python` are installed."""
+def reader(model: Any, kind: str, length: int) -> Callable[[list[int], int], Any] | None:
+    """Reads tokens that start at a position, and gives a view of the last logits. `kind` is a type
+    of weight such as Q4_0. None unless `gguf` and `llama-cpp-python` are installed."""
     if not all(map(importlib.util.find_spec, ["gguf", "llama_cpp"])):
         return None
     import llama_cpp
@@ -64,12 +63,27 @@ def decoder(
         threads = dict.fromkeys(["n_threads", "n_threads_batch"], torch.get_num_threads())
         settings = {"n_ctx": length, "use_mmap": False, "flash_attn": True, "verbose": False}
         llama = llama_cpp.Llama(str(path), **threads, **settings)
-    llama.eval(prompt)
+    shape = (llama.n_vocab(),)
+
+    def read(tokens: list[int], position: int) -> Any:
+        llama.n_tokens = position
+        llama.eval(tokens)
+        return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(llama.ctx, -1), shape)
+
+    return read
+
+
+def decoder(
+    model: Any, kind: str, prompt: list[int], length: int
+) -> Callable[[list[int]], torch.Tensor] | None:
+    """Feeds tokens one at a time after the prompt, and gives the last logits."""
+    if not (read := reader(model, kind, length)):
+        return None
+    read(prompt, 0)
 
     def decode(tokens: list[int]) -> torch.Tensor:
-        llama.n_tokens = len(prompt)
-        for token in tokens:
-            llama.eval([token])
-        return torch.tensor(llama_cpp.llama_get_logits_ith(llama.ctx, -1)[: llama.n_vocab()])
+        for position, token in enumerate(tokens, len(prompt)):
+            logits = read([token], position)
+        return torch.tensor(logits)
 
     return decode

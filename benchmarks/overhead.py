@@ -1,11 +1,14 @@
 """The cost of a call: `x * 2 + 1` on a tensor too small for its arithmetic to matter."""
 
 import statistics
+import tempfile
 import time
 from argparse import Namespace
+from pathlib import Path
 
 import torch
 
+import fusile
 from benchmarks import contenders
 from benchmarks.report import Row, progress
 from benchmarks.tensors import check
@@ -21,6 +24,12 @@ def definition() -> FusionDefinition:
     with FusionDefinition() as fd:
         fd.add_output(fd.define_tensor([-1], contiguity=True) * 2 + 1)
     return fd
+
+
+def from_file() -> fusile.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        fusile.export(definition(), path := Path(folder, "tiny.fusile"))
+        return fusile.load(path)
 
 
 def at_new_sizes(device: str) -> float:
@@ -42,6 +51,9 @@ def run(options: Namespace) -> list[Row]:
         "torch.compile, Fusile": contenders.fusile_compiled(function, arguments),
         "torch.compile, Inductor": contenders.inductor(function, arguments),
     }
+    if options.device == "cpu":
+        field["exported file"] = Contender(model := from_file(), arguments)
+        field["exported file, NumPy"] = Contender(model, [arguments[0].numpy()])
     for done, (name, contender) in enumerate(field.items()):
         progress(done, len(field), name)
         check(name, contender(), function(*arguments))
