@@ -61,8 +61,9 @@ def shapes_of(tensors: Iterable[torch.Tensor]) -> Shapes:
 class Symbols(abc.ABC):
     """Knows which Size each of PyTorch's symbols has in one Builder."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, shapes: Callable[[], Shapes]) -> None:
         self._b = builder
+        self._shapes = shapes
         self._known: dict[sympy.Expr, Size] = {}
 
     def size(self, number: int | torch.SymInt) -> SizeLike:
@@ -90,6 +91,31 @@ class Symbols(abc.ABC):
         fold = operator.mul if expr.is_Pow else _FOLDS[type(expr)]
         return functools.reduce(fold, [self._convert(part, env) for part in parts])
 
+    def _is_exact(self, expr: sympy.Expr) -> bool:
+        """Whether wrapping at 64 bits is harmless in the outermost operation."""
+        if expr.is_Pow:
+            return True
+        if expr.is_Add or expr.is_Mul:
+            return all(abs(part) < _MOST_ELEMENTS for part in expr.args if part.is_Integer)
+        return all(self._largest(part) < 2**63 for part in expr.args)
+
+    def _largest(self, expr: sympy.Expr) -> float:
+        """A bound on its magnitude."""
+        coefficient, rest = expr.as_coeff_Mul()
+        factors = Counter(rest.as_powers_dict())
+        if rest == 1:
+            return abs(int(coefficient))
+        if any(factors <= shape for shape in self._shapes()):
+            return min(abs(int(coefficient)) * _MOST_ELEMENTS, self._declared_bound(expr))
+        if type(expr) not in _FOLDS:
+            return self._declared_bound(expr)
+        by_parts = (math.prod if expr.is_Mul else sum)(map(self._largest, expr.args))
+        return min(by_parts, self._declared_bound(expr))
+
+    def _declared_bound(self, expr: sympy.Expr) -> float:
+        """A Python int that is no tensor's extent has none, unless a subclass knows its range."""
+        return math.inf
+
 
 def is_folded(expr: sympy.Expr) -> bool:
     """Whether Sizes have the expression's outermost operation."""
@@ -102,10 +128,9 @@ class HostSymbols(Symbols):
     """Makes a region's arguments. The host works out what Sizes cannot."""
 
     def __init__(self, builder: Builder, host: Host, shapes: Callable[[], Shapes]) -> None:
-        super().__init__(builder)
+        super().__init__(builder, shapes)
         self.arguments: list[Argument] = []
         self._host = host
-        self._shapes = shapes
 
     def tensor_input(self, argument: Argument, example: torch.Tensor) -> Value:
         """A symbol that has no Size yet takes that of the first extent that it is."""
@@ -142,25 +167,7 @@ class HostSymbols(Symbols):
     def _follows_from_parts(self, expr: sympy.Expr) -> bool:
         if self._host.can_read(expr) and not all(map(self._host.can_read, expr.free_symbols)):
             return False  # a backward graph may be told a product but not its factors
-        if not is_folded(expr):
-            return False
-        if expr.is_Pow:
-            return True
-        if expr.is_Add or expr.is_Mul:
-            return all(abs(part) < _MOST_ELEMENTS for part in expr.args if part.is_Integer)
-        return all(self._largest(part) < 2**63 for part in expr.args)
-
-    def _largest(self, expr: sympy.Expr) -> float:
-        """A bound on its magnitude. A Python int that is no tensor's extent has none."""
-        coefficient, rest = expr.as_coeff_Mul()
-        factors = Counter(rest.as_powers_dict())
-        if rest == 1:
-            return abs(int(coefficient))
-        if any(factors <= shape for shape in self._shapes()):
-            return abs(int(coefficient)) * _MOST_ELEMENTS
-        if type(expr) not in _FOLDS:
-            return math.inf
-        return (math.prod if expr.is_Mul else sum)(map(self._largest, expr.args))
+        return is_folded(expr) and self._is_exact(expr)
 
     def _bind(self, expr: sympy.Expr, size: Size, env: Any) -> None:
         """What Dynamo's guards ensure becomes a requirement, and so a fact for the compiler."""

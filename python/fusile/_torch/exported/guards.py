@@ -130,6 +130,8 @@ def _rules_out_0_or_1(guard: Any, counts: set[sympy.Expr]) -> bool:
     an op that does need more elements has a requirement of its own."""
 
     def is_count(expr: sympy.Expr) -> bool:
+        if type(expr).__name__ == "Max" and len(expr.args) == 2 and expr.args[0] == 1:
+            return is_count(expr.args[1])  # as it is in a stride
         return expr.expand() in counts or (expr.is_Mul and all(f in counts for f in expr.args))
 
     if isinstance(guard, sympy.Ne):

@@ -117,6 +117,8 @@ class Signature:
                 example = int(solved[0].subs(here, first_size(size))) if size.node.hint else 0
                 name = internals.dim_name(size, symbol)
                 least, most = self._range(symbol, label in given, is_declared=name is not None)
+                if abs(example) > LARGEST_SIZE:
+                    raise Error(f"{label} was traced at {example}. A file's sizes have 31 bits.")
                 if label not in given:  # An example of 1 would have the trace hold only for 1.
                     example = max(example, 2)
                 example = min(max(example, least), most)

@@ -2,14 +2,16 @@
 
 import functools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 import sympy
 
 from fusile._core import Builder, Cond, Size
+from fusile._torch.exported.tracing import Traced
 from fusile._torch.lowering import Unsupported
-from fusile._torch.symbols import Symbols, functions, is_folded
+from fusile._torch.symbols import Shapes, Symbols, functions, is_folded
 
 # A float's product with a size is exact if its numerator is below this.
 _LARGEST_EXACT_FACTOR = 2**21
@@ -22,18 +24,28 @@ class DependsOnData(Unsupported):
         self.symbol = symbol
 
 
+class MayOverflow(Unsupported):
+    """Python's integers do not overflow, and a file's would."""
+
+
 class DeclaredSymbols(Symbols):
     """Every symbol is an input's extent or an integer input, and so has at most 31 bits."""
 
-    def __init__(self, builder: Builder, names: dict[Any, str]) -> None:
-        super().__init__(builder)
-        self._names = names
+    def __init__(self, builder: Builder, shapes: Callable[[], Shapes], traced: Traced) -> None:
+        super().__init__(builder, shapes)
+        self._names = traced.names
+        self._env = traced.env
 
     def known(self, expr: sympy.Expr) -> Size | None:
         return self.of(expr) if expr.free_symbols <= self._known.keys() else None
 
     def of(self, expr: sympy.Expr) -> Size:
         return self._convert(expr, None)
+
+    def check_fit(self, *exprs: sympy.Expr) -> None:
+        for expr in exprs:
+            if expr.free_symbols <= self._names.keys() and self._largest(expr) >= 2**63:
+                raise MayOverflow(f"{self._spelled(expr)} may not fit 64 bits. Bound its sizes")
 
     def define(self, expr: sympy.Expr, size: Size, label: str) -> None:
         """Says that the extent `label` is `expr`: a symbol, or `step * symbol + offset`."""
@@ -95,6 +107,8 @@ class DeclaredSymbols(Symbols):
         if expr.is_Symbol:
             raise DependsOnData(expr)
         if is_folded(expr):
+            if not self._is_exact(expr):
+                self.check_fit(*expr.args, expr)
             return self._from_parts(expr, env)
         if isinstance(expr, sympy.Abs):
             return Size.max(self.of(expr.args[0]), -self.of(expr.args[0]))
@@ -124,6 +138,7 @@ class DeclaredSymbols(Symbols):
         if isinstance(expr, functions.ToFloat):
             return self._fraction(expr.args[0])
         if expr.is_integer:
+            self.check_fit(expr)
             return self.of(expr), 1
         is_quotient = isinstance(expr, functions.IntTrueDiv | functions.FloatTrueDiv)
         if not (is_quotient or expr.is_Add or expr.is_Mul):
@@ -138,6 +153,10 @@ class DeclaredSymbols(Symbols):
             else:
                 raise self._refusal(expr)
         return number, over
+
+    def _declared_bound(self, expr: sympy.Expr) -> float:
+        bounds = self._env.bound_sympy(expr)
+        return float(max(abs(bounds.lower), abs(bounds.upper)))
 
     def _refusal(self, expr: Any) -> Unsupported:
         if unknown := expr.free_symbols - self._known.keys():

@@ -28,6 +28,7 @@ class Traced:
     frozen: dict[fx.Node, freezing.Frozen]
     weights: list[torch.Tensor | None]  # by the positions in `frozen`
     names: dict[Any, str]  # of symbols
+    env: Any  # the ShapeEnv that has their ranges
     guards: list[Any]
     output_names: list[str]
 
@@ -200,7 +201,15 @@ def _trace(program: torch.export.ExportedProgram) -> Traced:
 
     conditions = guards.after_tracing(inherited, signature, graph)
     return Traced(
-        module, inputs, state, frozen, weights, signature.names, conditions, flat.output_names
+        module,
+        inputs,
+        state,
+        frozen,
+        weights,
+        signature.names,
+        signature.mode.shape_env,
+        conditions,
+        flat.output_names,
     )
 
 

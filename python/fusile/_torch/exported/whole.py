@@ -11,7 +11,7 @@ from fusile._export.lowered import LARGEST_SIZE, Lowered, fixed
 from fusile._torch import freezing, nodes
 from fusile._torch.exported import numbers
 from fusile._torch.exported.signature import Held, Input
-from fusile._torch.exported.sizes import DeclaredSymbols, DependsOnData
+from fusile._torch.exported.sizes import DeclaredSymbols, DependsOnData, MayOverflow
 from fusile._torch.exported.tracing import Traced
 from fusile._torch.internals import OpOverload
 from fusile._torch.lowering import Unsupported, find_lowering
@@ -42,7 +42,7 @@ class _Whole(Translation):
         graph = Graph.of(traced.module.graph, options, True, frozenset(), traced.frozen)
         super().__init__(graph, torch.device("cpu"))
         self._imitated = imitated
-        self._symbols: DeclaredSymbols = DeclaredSymbols(self._b, traced.names)
+        self._symbols: DeclaredSymbols = DeclaredSymbols(self._b, lambda: graph.shapes, traced)
         self._traced = traced
         self._made = Lowered(self._b, output_names=traced.output_names)
         self._tensors: dict[fx.Node, Value] = {}  # the arguments, as they were declared
@@ -208,9 +208,11 @@ class _Whole(Translation):
             try:
                 if isinstance(example, torch.SymBool):
                     return self._symbols.truth(example.node.expr)
+                self._symbols.check_fit(example.node.expr)
                 return self._symbols.size(example)
-            except Unsupported:
-                if nodes.is_size_query(node):
+            except Unsupported as refusal:
+                is_given = node.op == "placeholder" or nodes.is_size_query(node)
+                if is_given or isinstance(refusal, MayOverflow):
                     raise
                 made = numbers.compute(self._b, node, self._number)
         return Number(self._b, made.value)
