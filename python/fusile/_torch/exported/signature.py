@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from fusile._core import Error, Extent
 from fusile._export.lowered import LARGEST_SIZE, fixed, numbered
 from fusile._torch import internals, nodes
-from fusile._torch.tensor import first_order, first_size
+from fusile._torch.tensor import first_order
 
 _HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -114,7 +114,7 @@ class Signature:
                         f"{label} was traced as {expr}, and no input has {symbol} as an extent. "
                         "Give that axis a Dim of its own."
                     )
-                example = int(solved[0].subs(here, first_size(size))) if size.node.hint else 0
+                example = int(solved[0].subs(here, size.node.hint or 0))
                 name = internals.dim_name(size, symbol)
                 least, most = self._range(symbol, label in given, is_declared=name is not None)
                 if abs(example) > LARGEST_SIZE:
@@ -150,14 +150,17 @@ class Signature:
         if (expr := size.node.expr).is_Integer:
             return int(expr)
         ours = expr.xreplace(self.replacements())
-        return self.mode.shape_env.create_symintnode(ours, hint=int(ours.subs(self.examples())))
+        return self.mode.shape_env.create_symintnode(ours, hint=self._example(ours))
 
     def _extent(self, size: int | torch.SymInt) -> Extent:
         if isinstance(size, int):
             return fixed(size)
         bounds = self.mode.shape_env.bound_sympy(size.node.expr)
         least, most = int(bounds.lower), int(min(bounds.upper, LARGEST_SIZE))
-        return Extent(self.names[size.node.expr], least, most, size.node.hint)
+        return Extent(self.names[size.node.expr], least, most, self._example(size.node.expr))
+
+    def _example(self, expr: sympy.Expr) -> int:
+        return int(expr.subs(self.examples()))
 
     def _argument(self, spec: Any, example: Any) -> Input | Held | Fixed:
         name = spec.target or spec.arg.name

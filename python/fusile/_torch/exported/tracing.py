@@ -105,6 +105,8 @@ class _Flat(torch.nn.Module):
         arguments = []
         for argument, place in zip(self._signature.arguments, self._places, strict=True):
             value = argument.value if isinstance(argument, Fixed) else flat[place or 0]
+            if isinstance(argument, Input) and isinstance(argument.fake, int):
+                value = argument.fake  # The first trace has fixed it.
             is_complex = isinstance(argument, Held) and argument.tensor.is_complex()
             arguments.append(torch.view_as_complex(value) if is_complex else value)
         results = self._replay().run(*arguments)
@@ -172,7 +174,12 @@ def _trace(program: torch.export.ExportedProgram) -> Traced:
         x.fake if isinstance(x, Input) else _fake_of(held[i], signature.mode)
         for i, x in enumerate(flat.sources)
     ]
-    module = _aten_graph(flat, fakes)
+    try:
+        module = _aten_graph(flat, fakes)
+    except Error:
+        raise
+    except RuntimeError as error:
+        raise Error(f"PyTorch cannot decompose the program's ops: {error}") from error
     graph = module.graph
     if len(graph.output_node().all_input_nodes) != len(flat.output_names):
         raise Error("the program changes the shape or strides of an input or a buffer in place.")
