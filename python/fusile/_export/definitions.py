@@ -3,7 +3,7 @@
 from typing import Any
 
 from fusile._core import DType, Error, Extent
-from fusile._definition import datatype, outputs
+from fusile._definition import outputs
 from fusile._definition.definition import FusionDefinition
 from fusile._definition.recording import Recording
 from fusile._definition.values import Tensor, Val, is_complex
@@ -73,8 +73,5 @@ def _layout(value: Val) -> tuple[list[Extent], list[int]]:
             for dim, extent in enumerate(value._shape)
         ]
         return extents, list(value._order or range(value.ndim))
-    if datatype.is_float(value._dtype):
-        return [], []
-    if value._dtype is DType.Bool:
-        return [Extent(value._name, 0, 1, 1)], []
-    return [Extent(value._name, -LARGEST_SIZE, LARGEST_SIZE, _USUAL_SIZE)], []
+    # Any other integer may have all 64 bits.
+    return [Extent(value._name, 0, 1, 1)] if value._dtype is DType.Bool else [], []
