@@ -84,8 +84,8 @@ _IN_DEFINITION = {
 if not TYPE_CHECKING:  # A type checker would take it to allow any name.
 
     def __getattr__(name: str) -> Any:
-        if name == "pytorch_utils":
-            return importlib.import_module("fusile.pytorch_utils")
+        if name in ("onnx", "pytorch_utils"):
+            return importlib.import_module(f"fusile.{name}")
         for module, names in _IN_DEFINITION.items():
             if name in names.split():
                 found = getattr(importlib.import_module(f"fusile._definition.{module}"), name)
@@ -98,13 +98,13 @@ def __dir__() -> list[str]:
 
 
 def export(
-    source: "ExportedProgram | FusionDefinition",
+    source: "ExportedProgram | FusionDefinition | str | os.PathLike[str]",
     path: str | os.PathLike[str],
     *,
     cpu: str | Iterable[str] | None = None,
     cuda: str | int | Iterable[str | int] | None = None,
 ) -> None:
-    """Compiles a program into one file, which runs with no compiler and no PyTorch.
+    """Compiles a program, or the ONNX file at a path, into one file that needs no compiler.
 
     The file serves every size in the declared ranges. Weights are frozen, and buffers that the
     program updates become state. An op that Fusile has no kernel for is an error.
@@ -125,7 +125,13 @@ def load(
 
     `device` is "cpu", "cuda" or such as "cuda:1". `threads` limits those that a call on the CPU
     uses. A file holds machine code, so load only one that you would trust as a shared library.
+
+    A path that ends in ".onnx" is read as an ONNX file, and compiled for the CPU at its first call.
     """
+    if os.fsdecode(path).lower().endswith(".onnx"):
+        from fusile._onnx.loaded import Loaded
+
+        return Model(Loaded(path, device, threads))
     place = None if device is None else str(device)
     return Model(_core.Model(os.fsdecode(path), place, threads))
 

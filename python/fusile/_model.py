@@ -1,10 +1,13 @@
 """An exported file, loaded. Nothing here imports the compiler's front ends."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusile import _core
 from fusile._core import Error, State
+
+if TYPE_CHECKING:
+    from fusile._onnx import loaded as onnx_file
 
 
 class Port(NamedTuple):
@@ -17,7 +20,7 @@ class Port(NamedTuple):
     """Fixed extents, and the names of those that vary. None for a plain number."""
 
 
-def _describe(port: _core.Port) -> Port:
+def _describe(port: "_core.Port | onnx_file.Port") -> Port:
     shape = tuple(extent.name or extent.least for extent in port.extents)
     return Port(port.name, port.dtype, shape if port.kind == "tensor" else None)
 
@@ -25,7 +28,7 @@ def _describe(port: _core.Port) -> Port:
 class Model:
     """What `fusile.load` returns. Threads may share it, if each has a state of its own."""
 
-    def __init__(self, loaded: _core.Model) -> None:
+    def __init__(self, loaded: "_core.Model | onnx_file.Loaded") -> None:
         self._loaded = loaded
         self._run = loaded.run
         self._names = [port.name for port in loaded.inputs]

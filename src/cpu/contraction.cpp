@@ -110,13 +110,13 @@ std::string ContractionWriter::packed_copy(const Contraction& c, const Span& col
                   f_.print(columns.begin), f_.print(first_term));
   }
   const auto found = keeps_packed_.find(c.sum);
-  if (found == keeps_packed_.end()) return "{}";
+  // A nested contraction is written out once for each user, and each of those has its own copy.
+  if (found == keeps_packed_.end() || copies_ == kMostPackedCopies) return "{}";
   const Expr& keeps = found->second;
   const int memory = f_.add_scratch(ir::DType::U8, keeps * bytes);
   return format("{(const void**){} + {}, {}, {}, {}, {}, {}}", f_.pointer(copied_sources_),
-                std::distance(keeps_packed_.begin(), found), f_.pointer(memory),
-                f_.print(keeps * all), f_.print(c.terms), f_.print(columns.begin),
-                f_.print(first_term));
+                copies_++, f_.pointer(memory), f_.print(keeps * all), f_.print(c.terms),
+                f_.print(columns.begin), f_.print(first_term));
 }
 
 std::string ContractionWriter::routine(ir::DType a, ir::DType b) {

@@ -99,6 +99,7 @@ class ContractionWriter {
   const std::map<Id, Expr>& keeps_packed_;
   const std::map<Id, FrozenMatrices>& packed_once_;
   int copied_sources_;  // the slot of each packed copy's `source`
+  size_t copies_ = 0;
   std::optional<int> routine_scratch_;
   std::vector<Crossed> crossed_;
 };

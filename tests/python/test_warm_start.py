@@ -74,7 +74,7 @@ def test_a_second_process_makes_no_plan(tmp_path, where):
 def test_other_options_or_another_build_miss(tmp_path):
     in_process(COMPILED, tmp_path)
     assert in_process(COMPILED, tmp_path, FREEZING=0)["hit"] == 0
-    rebuilt = "from fusile._torch import caching; caching._build = lambda: 'another'"
+    rebuilt = "from fusile import _build; _build.digest = lambda: 'another'"
     assert in_process(rebuilt + COMPILED, tmp_path)["hit"] == 0
 
 

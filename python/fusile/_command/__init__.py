@@ -41,7 +41,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader has left, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (_core.Error, OSError, MemoryError) as error:
+    except (_core.Error, OSError, MemoryError, ModuleNotFoundError) as error:
         lines = (str(error) or "out of memory").split("\n")
         print("fusile: " + "\n".join(map(printable, lines)), file=sys.stderr)
         return 1

@@ -17,7 +17,7 @@ _LIBRARIES = {b"torchao": "torchao.quantization", b"transformers.": "transformer
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", type=Path, help="a .pt2 file that you trust")
+    parser.add_argument("source", type=Path, help="an .onnx file, or a .pt2 file that you trust")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="by default the source's name, as .fusile"
     )
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    """Compile a program from torch.export.save into one file."""
+    """Compile an ONNX model, or a program from torch.export.save, into one file."""
     from fusile._export import targets
 
     targets.choose(options.cpu, options.cuda)  # before the slow import of PyTorch
@@ -40,7 +40,9 @@ def run(options: Namespace) -> None:
     output = options.output or options.source.with_suffix(".fusile")
     if output.exists() and output.samefile(options.source):
         raise Error(f"the output would replace {options.source}. Name another with -o.")
-    fusile.export(_read_program(options.source), output, cpu=options.cpu, cuda=options.cuda)
+    is_onnx = options.source.suffix.lower() == ".onnx"
+    source = options.source if is_onnx else _read_program(options.source)
+    fusile.export(source, output, cpu=options.cpu, cuda=options.cuda)
     print(f"{printable(str(output))}: {in_bytes(output.stat().st_size)}")
 
 

@@ -7,10 +7,7 @@ from fusile._definition import outputs
 from fusile._definition.definition import FusionDefinition
 from fusile._definition.recording import Recording
 from fusile._definition.values import Tensor, Val, is_complex
-from fusile._export.lowered import LARGEST_SIZE, Lowered, Source, fixed, numbered
-
-# A definition has no example of its sizes, so its first plan is made for this one.
-_USUAL_SIZE = 64
+from fusile._export.lowered import LARGEST_SIZE, USUAL_SIZE, Lowered, Source, fixed, numbered
 
 
 def prepare(definition: FusionDefinition) -> Source:
@@ -67,7 +64,7 @@ def _with_copies_of_aliases(definition: FusionDefinition) -> Recording:
 def _layout(value: Val) -> tuple[list[Extent], list[int]]:
     if isinstance(value, Tensor):
         extents = [
-            Extent(f"{value._name}.shape[{dim}]", 1, LARGEST_SIZE, _USUAL_SIZE)
+            Extent(f"{value._name}.shape[{dim}]", 1, LARGEST_SIZE, USUAL_SIZE)
             if extent.constant is None
             else fixed(extent.constant)
             for dim, extent in enumerate(value._shape)

@@ -8,6 +8,8 @@ from fusile._core import Builder, Extent, Port
 
 # The bound of a size that its source leaves unbounded.
 LARGEST_SIZE = 2**31 - 1
+# Where a source has no example of a size, the first plan is made for this one.
+USUAL_SIZE = 64
 
 
 @dataclass

@@ -37,6 +37,10 @@ def write(
 def _prepare(source: object) -> Source:
     if isinstance(source, FusionDefinition):
         return definitions.prepare(source)
+    if isinstance(source, str | os.PathLike):
+        from fusile._onnx import exporting
+
+        return exporting.prepare(source)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(source, torch.export.ExportedProgram):
         from fusile._torch import exported
@@ -44,7 +48,7 @@ def _prepare(source: object) -> Source:
         return exported.prepare(source)
     is_module = torch is not None and isinstance(source, torch.nn.Module)
     raise TypeError(
-        f"fusile.export takes a torch.export.ExportedProgram or a FusionDefinition, not a "
-        f"{type(source).__name__}."
+        f"fusile.export takes a torch.export.ExportedProgram, a FusionDefinition or an ONNX "
+        f"file's path, not a {type(source).__name__}."
         + (" Pass `torch.export.export(module, inputs)`." if is_module else "")
     )

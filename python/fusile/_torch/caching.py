@@ -13,13 +13,12 @@ import io
 import pickle
 import types
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import fx
 
-from fusile import _core
+from fusile import _build, _core
 from fusile._torch import internals, nodes
 from fusile._torch.internals import OpOverload
 from fusile._torch.options import Options
@@ -93,7 +92,9 @@ def looking_up(
         [internals.has_matrix_unit(dtype) for dtype in (torch.bfloat16, torch.float16)],
     )
     lines = [nodes.source_line(node) for node in module.graph.nodes]  # Errors quote them.
-    tag = hashlib.sha256(repr((_build(), options, frozen, settings, lines)).encode()).hexdigest()
+    tag = hashlib.sha256(
+        repr((_build.digest(), options, frozen, settings, lines)).encode()
+    ).hexdigest()
     found: list[Compiled] = []
     token = _loaded.set(found)
     try:
@@ -103,16 +104,9 @@ def looking_up(
         _loaded.reset(token)
 
 
-@functools.cache
-def _build() -> str:
-    """Differs between any two builds of Fusile, whatever their version numbers."""
-    files = [*sorted(Path(__file__).parent.rglob("*.py")), Path(_core.__file__)]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
-
-
 def keep_plans(module: fx.GraphModule) -> None:
     if len(module.graph.nodes) >= _FEWEST_NODES:
-        _core.cache_plans(_build())
+        _build.keep_plans()
 
 
 def exchange_kernels() -> None:

@@ -1,0 +1,35 @@
+"""ONNX's ops, in terms of the builder's."""
+
+from fusile._onnx.ops import (  # noqa: F401  (They fill the table.)
+    elementwise,
+    indexing,
+    norms,
+    products,
+    quantised,
+    recurrent,
+    reductions,
+    resampling,
+    shapes,
+    signals,
+    windows,
+)
+from fusile._onnx.ops.registry import TABLE
+
+__all__ = ["BY_DEFINITION", "MALFORMED", "OF_SHAPE", "TABLE", "is_supported"]
+
+# These are lowered from the bodies that ONNX defines them by.
+BY_DEFINITION = frozenset(
+    """
+    AffineGrid Attention BlackmanWindow CausalConvWithState CenterCropPad GeGLU HammingWindow
+    HannWindow MeanVarianceNormalization NegativeLogLikelihoodLoss RotaryEmbedding Shrink
+    SoftmaxCrossEntropyLoss Softsign SwiGLU Swish ThresholdedRelu
+    """.split()  # noqa: SIM905
+)
+# These read no element of their inputs.
+OF_SHAPE = frozenset(["Shape", "Size", "EyeLike"])
+# What an op raises where its node is not as ONNX specifies. Fusile's own Error is a ValueError.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+
+
+def is_supported(domain: str, name: str) -> bool:
+    return (domain, name) in TABLE or (not domain and (name in BY_DEFINITION or name == "If"))

@@ -1,0 +1,187 @@
+"""Resizing, and sampling at given points."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import TypeVar
+
+from fusile._core import (
+    Builder,
+    Coordinates,
+    DType,
+    Error,
+    Interpolation,
+    Op,
+    Resampling,
+    Rounding,
+    Size,
+    indirect,
+)
+from fusile._core import axis as position
+from fusile._onnx.context import Context
+from fusile._onnx.ops.quantised import saturated
+from fusile._onnx.ops.registry import choice, op
+from fusile._onnx.tensor import Tensor
+
+T = TypeVar("T")
+_INTERPOLATIONS = {
+    "nearest": Interpolation.Nearest,
+    "linear": Interpolation.Linear,
+    "cubic": Interpolation.Cubic,
+}
+_COORDINATES = {
+    "half_pixel": Coordinates.HalfPixel,
+    "half_pixel_symmetric": Coordinates.HalfPixelSymmetric,
+    "pytorch_half_pixel": Coordinates.PyTorchHalfPixel,
+    "align_corners": Coordinates.AlignCorners,
+    "asymmetric": Coordinates.Asymmetric,
+    "tf_crop_and_resize": Coordinates.HalfPixel,  # which regions replace
+}
+_ROUNDINGS = {
+    "round_prefer_floor": Rounding.HalfDown,
+    "round_prefer_ceil": Rounding.HalfUp,
+    "floor": Rounding.Floor,
+    "ceil": Rounding.Ceil,
+}
+
+
+def _is_given(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.shape != [0]
+
+
+def _scaled(extent: Size, scale: float) -> Size:
+    """A float32 such as 0.7 stands for the fraction that it was rounded from."""
+    fraction = Fraction(scale).limit_denominator(10_000)
+    fraction = fraction if math.isclose(fraction, scale, rel_tol=2**-23) else Fraction(scale)
+    return extent * fraction.numerator // fraction.denominator
+
+
+@op("Resize")
+def resize(
+    c: Context,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    dims = [x.axis(dim) for dim in axes] or list(range(x.rank))
+    given = [x.shape[dim] for dim in dims]
+    pick = choice(
+        keep_aspect_ratio_policy, {"stretch": None, "not_larger": min, "not_smaller": max}
+    )
+    factors: list[float] = []
+    if sizes is not None and _is_given(sizes):
+        wanted = c.sizes(sizes)
+        if pick:
+            olds = [c.guards.pin(extent) for extent in given]
+            ratio = pick(map(Fraction, c.integers(sizes), olds))
+            wanted, factors = [Size(int(n * ratio + 0.5)) for n in olds], [float(ratio)] * len(dims)
+    elif scales is not None and _is_given(scales):
+        factors = c.reals(scales)
+        wanted = [_scaled(n, factor) for n, factor in zip(given, factors, strict=True)]
+    else:
+        raise Error("it has neither scales nor sizes")
+
+    regions: list[tuple[float, float]] = []
+    if coordinate_transformation_mode == "tf_crop_and_resize" and roi is not None:
+        bounds = c.reals(roi)
+        regions = list(zip(bounds[: len(dims)], bounds[len(dims) :], strict=True))
+    elif coordinate_transformation_mode == "align_corners" and any(f % 1 for f in factors):
+        # The far corner lies where the scale puts it, before the extent is rounded down.
+        along = zip(map(c.guards.pin, given), map(c.guards.pin, wanted), factors, strict=True)
+        regions = [(0, (m - 1) / (n * f - 1) if m > 1 else float(n == 1)) for n, m, f in along]
+
+    def on_all_axes(own: Sequence[T], others: Sequence[T]) -> list[T]:
+        chosen = dict(zip(dims, own, strict=True)) if own else {}
+        return [chosen.get(dim, other) for dim, other in enumerate(others)] if own else []
+
+    interpolation = choice(mode, _INTERPOLATIONS)
+    how = Resampling(
+        interpolation,
+        choice(coordinate_transformation_mode, _COORDINATES),
+        choice(nearest_mode, _ROUNDINGS),
+        on_all_axes(factors, [1.0] * x.rank),
+        cubic_coeff_a,
+        bool(antialias) and mode != "nearest",
+        bool(exclude_outside),
+        on_all_axes(regions, [(0.0, 1.0)] * x.rank),
+        extrapolation_value,
+    )
+    if x.is_float or mode == "nearest":
+        return x.apply(Builder.resize, on_all_axes(wanted, x.shape), how)
+    resized = x.to(DType.F32).apply(Builder.resize, on_all_axes(wanted, x.shape), how)
+    return saturated(resized.map(Op.Round), x.dtype)
+
+
+@op("GridSample")
+def grid_sample(
+    c: Context,
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> Tensor:
+    interpolation = choice(mode.removeprefix("bi"), _INTERPOLATIONS)
+    choice(padding_mode, dict.fromkeys(["zeros", "border", "reflection"]))
+    grid = grid.wide().unsqueeze(1)
+    # The grid gives the last axis first.
+    along = [
+        _taps(grid.select(-1, -1 - dim), c.index([], n), interpolation, padding_mode, align_corners)
+        for dim, n in enumerate(x.shape[2:])
+    ]
+    shape = [*x.shape[:2], *grid.shape[2:-1]]
+    index = [position(0), position(1), *map(indirect, range(len(along)))]
+    terms = []
+    for taps in itertools.product(*along):
+        elements = x.apply(Builder.view, shape, index, [place.value for place, _ in taps])
+        weight = functools.reduce(Tensor.__mul__, [weight for _, weight in taps])
+        terms.append(weight.eq(0).where(0, elements.to(weight.dtype) * weight))
+    return functools.reduce(Tensor.__add__, terms).to(x.dtype)
+
+
+def _taps(
+    point: Tensor, extent: Tensor, interpolation: Interpolation, padding: str, align_corners: int
+) -> list[tuple[Tensor, Tensor]]:
+    """The positions and weights of the elements that a point of [-1, 1] takes along one axis."""
+    extent = extent.to(point.dtype)
+    last, low = extent - 1, 0 if align_corners else -0.5
+    span = last if align_corners else extent
+
+    def reflected(at: Tensor) -> Tensor:
+        phase = abs(at - low).map(Op.Rem, span.map(Op.Max, 1) * 2)
+        return (phase.map(Op.Min, span * 2 - phase) + low).clamp(0, last)
+
+    at = (point + 1) * 0.5 * span + low
+    if interpolation is not Interpolation.Cubic and padding != "zeros":
+        at = at.clamp(0, last) if padding == "border" else reflected(at)
+    floor = at.map(Op.Floor)
+    if interpolation is Interpolation.Nearest:
+        taps = [(at.map(Op.Round), at.like(1))]
+    elif interpolation is Interpolation.Linear:
+        taps = [(floor, floor + 1 - at), (floor + 1, at - floor)]
+    else:
+        taps = [(floor + i, _keys(abs(at - floor - i), is_near=i in (0, 1))) for i in range(-1, 3)]
+    if padding == "zeros":
+        taps = [(i, ((i >= 0) & (i <= last)).where(weight, 0)) for i, weight in taps]
+    elif padding == "reflection":
+        taps = [(reflected(i), weight) for i, weight in taps]
+    return [(i.clamp(0, last).to(DType.I64).clamp(0, last.to(DType.I64)), w) for i, w in taps]
+
+
+def _keys(d: Tensor, is_near: bool) -> Tensor:
+    """Keys's cubic, with the coefficient -0.75."""
+    return (d * 1.25 - 2.25) * d * d + 1 if is_near else (((d - 5) * d + 8) * d - 4) * -0.75

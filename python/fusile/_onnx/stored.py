@@ -1,0 +1,94 @@
+"""The tensors that a file holds, or keeps beside it."""
+
+import itertools
+import math
+import mmap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from fusile._core import Error
+from fusile._numpy import numpy_type
+from fusile._onnx import types
+
+_stamps = itertools.count()
+
+
+class Stored(NamedTuple):
+    array: Any  # Elements of 4 bits lie two to a byte, along one axis.
+    shape: tuple[int, ...]
+    code: int  # ONNX's for the type
+    stamp: str  # see `_core.Weights`
+
+
+def from_array(array: Any) -> Stored:
+    code = types.code_of(types.BY_SPELLING[array.dtype.name])
+    return Stored(np.require(array, requirements="CA"), array.shape, code, f"onnx {next(_stamps)}")
+
+
+class TensorReader:
+    def __init__(self, model: Path | None) -> None:
+        """External data is looked for beside the file `model`."""
+        self._folder = model.parent if model else None
+        # A model that is a link, as in Hugging Face's cache, also lies where that leads.
+        self._homes = [model.parent.resolve(), model.resolve().parent] if model else []
+        self._mappings: dict[Path, mmap.mmap | bytes] = {}
+
+    def read(self, tensor: TensorProto) -> Stored:
+        shape, is_packed = tuple(tensor.dims), tensor.data_type in types.FOUR_BITS
+        dtype = numpy_type("uint8" if is_packed else types.dtype_of(tensor.data_type).spelling)
+        if min(shape, default=0) < 0:
+            raise Error(f"the tensor {tensor.name!r} has a negative extent.")
+        count = (math.prod(shape) + 1) // 2 if is_packed else math.prod(shape)
+        try:
+            array = self._elements(tensor, dtype, count, is_packed)
+            array = array.reshape(count if is_packed else shape)
+        except Error:
+            raise
+        except (ValueError, TypeError, OverflowError):
+            raise Error(
+                f"the data of tensor {tensor.name!r} does not fit its shape, {list(shape)}."
+            ) from None
+        return from_array(array)._replace(shape=shape, code=tensor.data_type)
+
+    def _elements(self, tensor: TensorProto, dtype: Any, count: int, is_packed: bool) -> Any:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external(tensor, dtype, count)
+        if tensor.HasField("raw_data"):
+            return np.frombuffer(tensor.raw_data, dtype)
+        if is_packed:
+            return np.array(tensor.int32_data).astype(dtype)
+        return numpy_helper.to_array(tensor).view(dtype)
+
+    def _external(self, tensor: TensorProto, dtype: Any, count: int) -> Any:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        about = f"the tensor {tensor.name!r} has its data in {location!r}"
+        if self._folder is None:
+            raise Error(f"{about}, and a model given as bytes has no folder. Pass its path.")
+        path = self._folder / location
+        if not any(path.resolve().is_relative_to(home) for home in self._homes):
+            raise Error(f"{about}, which is outside the model's folder.")
+        contents, offset = self._mapped(path, about), int(entries.get("offset", 0))
+        length = count * dtype.itemsize
+        if int(entries.get("length", length)) != length:
+            raise ValueError("the length is not the shape's")
+        if not 0 <= offset <= len(contents) - length:
+            raise Error(f"{about} up to byte {offset + length}, but that has {len(contents)}.")
+        return np.frombuffer(contents, dtype, count, offset)
+
+    def _mapped(self, path: Path, about: str) -> mmap.mmap | bytes:
+        if path not in self._mappings:
+            if not path.is_file():
+                raise Error(f"{about}, but there is no such file in {str(self._folder)!r}.")
+            try:
+                with path.open("rb") as file:
+                    is_empty = path.stat().st_size == 0
+                    self._mappings[path] = (
+                        b"" if is_empty else mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+                    )
+            except OSError as error:
+                raise Error(f"{about}, which cannot be read: {error.strerror}.") from None
+        return self._mappings[path]

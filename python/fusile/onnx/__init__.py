@@ -1,0 +1,25 @@
+"""ONNX Runtime's interface, so that `import fusile.onnx as onnxruntime` is the only change."""
+
+from fusile._onnx.options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from fusile._onnx.session import InferenceSession, ModelMetadata, NodeArg
+
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]
