@@ -21,6 +21,7 @@ from benchmarks import (
     matmul,
     models,
     networks,
+    onnx_files,
     overhead,
     perplexity,
     published,
@@ -142,6 +143,13 @@ def make_parser() -> argparse.ArgumentParser:
     decoder.add_argument(
         "--unguarded", action="store_true", help="have Dynamo skip its guards on the modules"
     )
+    opened = command("onnx", onnx_files.run, "ONNX files against ONNX Runtime")
+    opened.add_argument("-m", "--networks", nargs="+", choices=list(published.NETWORKS))
+    opened.add_argument(
+        "--exporters", nargs="+", choices=onnx_files.EXPORTERS, default=onnx_files.EXPORTERS
+    )
+    opened.add_argument("--files", type=Path, help="keep the files here, and use them again")
+    opened.add_argument("--opening", action="store_true", help="also time a session's first result")
     scorer = command("perplexity", perplexity.run, "a quantised language model against eager")
     scorer.add_argument(
         "--weights", nargs="+", choices=list(perplexity.KINDS), default=perplexity.KINDS

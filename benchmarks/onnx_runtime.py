@@ -30,19 +30,19 @@ def product(a: torch.Tensor, b: torch.Tensor) -> Contender | None:
         [numpy_helper.from_array(weight, "weight")],
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    return Contender(_session(model.SerializeToString()).run, [None, {"x": x}])
+    return Contender(session(model.SerializeToString()).run, [None, {"x": x}])
 
 
 def network(path: Path, request: torch.Tensor) -> Contender | None:
     """None unless ONNX Runtime is installed."""
     if importlib.util.find_spec("onnxruntime") is None:
         return None
-    session = _session(path)
-    inputs = {session.get_inputs()[0].name: request.numpy()}
-    return Contender(lambda: torch.from_numpy(session.run(None, inputs)[0]), [])
+    opened = session(path)
+    inputs = {opened.get_inputs()[0].name: request.numpy()}
+    return Contender(lambda: torch.from_numpy(opened.run(None, inputs)[0]), [])
 
 
-def _session(model: bytes | Path) -> Any:
+def session(model: bytes | Path) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

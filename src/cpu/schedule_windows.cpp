@@ -84,9 +84,11 @@ class Windows {
     for_each_result([&](const Effect& effect, int slot, const std::string& type) {
       f_.out.line("const {} row{} = part{}{};", type, slot, slot, effect.factor ? "" : ".lanes()");
     });
+    f_.out.open("");  // The taps may have named some of the same values.
     const Emitter top(f_);
     Emitter block(&top, lanes);
     for (int window = 0; window < side_by_side_; ++window) block.carry_out(results_of(window));
+    f_.out.close();
   }
 
   template <class Write>

@@ -126,6 +126,31 @@ class Streamer {
     return node.op == Op::Mul || node.op == Op::Neg || (node.op == Op::Div && main == 0);
   }
 
+  bool is_map(Value v, Op op) const { return to_[v].kind == Kind::Map && to_[v].op == op; }
+
+  /// A softmax is NaN in a whole row or nowhere in it, so its test for NaN becomes one of the
+  /// factor that normalises the row. Any other condition stays.
+  Value for_whole_row(Value condition) {
+    Node test = to_[condition];
+    if (!is_map(condition, Op::Ne) || test.operands[0] != test.operands[1]) return condition;
+    Value weight = test.operands[0];
+    while (is_map(weight, Op::Cast) && is_linear_in(to_[weight], 0))
+      weight = to_[weight].operands[0];
+    if (!is_map(weight, Op::Mul)) return condition;
+    const Value term = to_[weight].operands[0], factor = to_[weight].operands[1];
+    if (!is_map(term, Op::Exp) || !is_exponential(to_[term]) || is_guarded_ ||
+        !is_map(factor, Op::Div) || !is_constant(to_[factor].operands[0], 1)) {
+      return condition;
+    }
+    const auto sum = operand_.reductions.find(to_[factor].operands[1]);
+    if (sum == operand_.reductions.end() || sum->second.terms != term ||
+        source_[sum->second.source].op != Op::Add) {
+      return condition;
+    }
+    test.operands = {factor, factor};
+    return to_.add(std::move(test));
+  }
+
   /// An op that moves to the result, which takes the place of its operand `main`.
   struct Moved {
     Node node;
@@ -137,6 +162,7 @@ class Streamer {
     Node node = to_[v];
     if (node.kind != Kind::Map) return std::nullopt;
     if (is_exponential(node)) return v;
+    if (node.op == Op::Where) node.operands[0] = for_whole_row(node.operands[0]);
     const auto is_main = [&](Value o) {
       return needs_reduction(o) && varies_(o, contract_.dims[0]);
     };

@@ -25,6 +25,16 @@ LEFT_OUT = {
     "kind (sequence|optional)": "identity_(sequence|opt)|if_(seq|opt)",
     "type (float(4|6|8e8m0|8e.m.fnuz)|u?int[24])": "fnuz|float[46]|e8m0|int[24]",
 }
+# Their own graphs, computed exactly or in their own types, do not give their expected values within
+# their tolerances. Those hold a softmax whose every step NumPy has rounded to float16; a float32
+# transform's noise in place of 0; and the logarithm of a sum from before it is rounded to 1.
+INEXACT = {
+    "attention_4d_causal_fp16": {"rtol": 2e-3},
+    "dft_inverse": {"atol": 1e-6},
+    "logsoftmax_small_log_probability_float16.*expanded(_ver18)?$": {"atol": 2**-10},
+    "logsoftmax_small_log_probability_float32.*expanded(_ver18)?$": {"atol": 2**-23},
+    "logsoftmax_small_log_probability_float64.*expanded(_ver18)?$": {"atol": 2**-52},
+}
 SHARES = 8
 
 
@@ -50,11 +60,14 @@ def check(case):
             with pytest.raises(Error, match=refusal):
                 backend.prepare(case.model)
             return
+    tolerances = {"rtol": case.rtol, "atol": case.atol}
+    for name, looser in INEXACT.items():
+        tolerances |= looser if re.search(name, case.name) else {}
     prepared = backend.prepare(case.model)
     for inputs, expected in case.data_sets:
         outputs = prepared.run([as_array(x) for x in inputs])
         expected = [np.asarray(as_array(x)) for x in expected]
-        Runner.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
+        Runner.assert_similar_outputs(expected, outputs, **tolerances)
 
 
 def check_all(chosen):

@@ -1,9 +1,7 @@
 """The ONNX front end: `reading` opens a file, `lowering` walks it, and `ops` is the table."""
 
-import importlib.util
-
-if importlib.util.find_spec("onnx") is None:
-    raise ModuleNotFoundError(
-        "Fusile reads ONNX files with the onnx package. Run `pip install fusile[onnx]`.",
-        name="onnx",
-    )
+try:
+    import onnx  # noqa: F401
+except ModuleNotFoundError as error:
+    message = "Fusile reads ONNX files with the onnx package. Run `pip install fusile[onnx]`."
+    raise ModuleNotFoundError(message, name="onnx") from error

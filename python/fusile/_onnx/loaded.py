@@ -35,7 +35,9 @@ class Loaded:
     state: Sequence[Port] = ()
     target = "cpu"
 
-    def __init__(self, path: str | os.PathLike[str], device: str | None, threads: int | None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], device: str | None, threads: int | None
+    ) -> None:
         if device is not None and str(device) != "cpu":
             raise Error(f"an ONNX file runs on the CPU. For {device}, export it with `cuda`.")
         if threads == 0:

@@ -87,23 +87,35 @@ op("ArgMax")(functools.partial(_extreme, Builder.argmax))
 op("ArgMin")(functools.partial(_extreme, Builder.argmin))
 
 
-def _hardmax(b: Builder, value: Value, dim: int) -> Value:
-    places = b.index(b.shape(value), position(dim))
-    return b.cast(b.map(Op.Eq, [places, b.argmax(value, dim, True)]), b.dtype(value))
+def _softmax(x: Tensor, dim: int) -> Tensor:
+    return x.apply(Builder.softmax, dim)
+
+
+def _log_softmax(x: Tensor, dim: int) -> Tensor:
+    """ONNX asks for the logarithm of a probability near 1 in full, which PyTorch does not."""
+    shifted = x.wide() - x.wide().reduce(Op.Max, [dim], keepdim=True)
+    is_largest = shifted.eq(0)
+    ties = _sum(is_largest.to(shifted.dtype), [dim]) - 1
+    others = _sum(is_largest.where(0, shifted.map(Op.Exp)), [dim])
+    return (shifted - (others + ties).map(Op.Log1p)).to(x.dtype)
+
+
+def _hardmax(x: Tensor, dim: int) -> Tensor:
+    return x.c.index(x.shape, position(dim)).eq(x.apply(Builder.argmax, dim, True)).to(x.dtype)
 
 
 def _by_rows(
-    method: Callable[..., Value], c: Context, x: Tensor, *, axis: int | None = None
+    function: Callable[[Tensor, int], Tensor], c: Context, x: Tensor, *, axis: int | None = None
 ) -> Tensor:
     """Before opset 13, a row runs from that axis to the last."""
     dim = x.axis((-1 if c.opset >= 13 else 1) if axis is None else axis)
     if c.opset >= 13 or count(x.shape[dim + 1 :]) == 1:
-        return x.apply(method, dim)
-    return flatten(c, x, axis=dim).apply(method, 1).reshape(x.shape)
+        return function(x, dim)
+    return function(flatten(c, x, axis=dim), 1).reshape(x.shape)
 
 
-op("Softmax")(functools.partial(_by_rows, Builder.softmax))
-op("LogSoftmax")(functools.partial(_by_rows, Builder.log_softmax))
+op("Softmax")(functools.partial(_by_rows, _softmax))
+op("LogSoftmax")(functools.partial(_by_rows, _log_softmax))
 op("Hardmax")(functools.partial(_by_rows, _hardmax))
 
 

@@ -93,6 +93,7 @@ def reshape(c: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tens
 
 @op("Flatten")
 def flatten(c: Context, x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = axis if axis == x.rank else x.axis(axis)
     return x.reshape([count(x.shape[:axis]), count(x.shape[axis:])])
 
 
@@ -190,10 +191,13 @@ def pad(
     widths, dims = c.sizes(pads), c.integers(axes) if axes else range(x.rank)
     fill = value.reshape([]) if value else x.like(0)
     for dim, before, after in zip(dims, widths[: len(dims)], widths[len(dims) :], strict=True):
-        if before != 0 or after != 0:
-            x = x.apply(
-                Builder.pad_from_self if edge else Builder.pad, dim, before, after, edge or fill
-            )
+        if before == after == 0:
+            continue
+        if edge:  # What is cropped is not padded with.
+            x = x.apply(Builder.pad, dim, Size.min(before, 0), Size.min(after, 0), fill)
+            x = x.apply(Builder.pad_from_self, dim, Size.max(before, 0), Size.max(after, 0), edge)
+        else:
+            x = x.apply(Builder.pad, dim, before, after, fill)
     return x
 
 

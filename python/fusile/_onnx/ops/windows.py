@@ -136,8 +136,11 @@ def max_pool(
 def average_pool(
     c: Context, x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **rest: Any
 ) -> Tensor:
-    pooling = Geometry(x.shape[2:], **rest).pooling(x, ceil_mode)
-    return x.apply(Builder.avg_pool, pooling, bool(count_include_pad))
+    g = Geometry(x.shape[2:], **rest)
+    # What a last window overhangs does not count in PyTorch, whose files have no dilation. With
+    # dilation, ONNX's own tests count it.
+    divisor = math.prod(g.window) if count_include_pad and set(g.dilations) != {1} else None
+    return x.apply(Builder.avg_pool, g.pooling(x, ceil_mode), bool(count_include_pad), divisor)
 
 
 @op("LpPool")
