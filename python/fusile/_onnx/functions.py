@@ -40,7 +40,7 @@ def expand(node: NodeProto, inputs: Sequence[Described], opset: int) -> Function
 
 
 def opset_of(body: FunctionProto) -> int:
-    return next(entry.version for entry in body.opset_import if not entry.domain)
+    return next(int(entry.version) for entry in body.opset_import if not entry.domain)
 
 
 def _fill_in(node: NodeProto, values: dict[str, onnx.AttributeProto], absent: set[str]) -> None:

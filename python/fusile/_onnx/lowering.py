@@ -164,7 +164,7 @@ class Lowering:
     ) -> list[Tensor | None]:
         """Of an op that ONNX defines by other ops."""
         described = [
-            x and (types.code_of(x.dtype), [extent.constant for extent in x.shape]) for x in inputs
+            (types.code_of(x.dtype), [n.constant for n in x.shape]) if x else None for x in inputs
         ]
         body = functions.expand(node, described, opsets[""])
         scope: Scope = {name: x for name, x in zip(body.input, inputs, strict=False) if x}

@@ -25,7 +25,9 @@ class Stored(NamedTuple):
 
 def from_array(array: Any) -> Stored:
     code = types.code_of(types.BY_SPELLING[array.dtype.name])
-    return Stored(np.require(array, requirements="CA"), array.shape, code, f"onnx {next(_stamps)}")
+    return Stored(
+        np.require(array, requirements=["C", "A"]), array.shape, code, f"onnx {next(_stamps)}"
+    )
 
 
 class TensorReader:

@@ -40,4 +40,4 @@ def code_of(dtype: DType) -> int:
 def name_of(code: int) -> str:
     """As ONNX's type strings have it, such as "float"."""
     is_known = code in TensorProto.DataType.values()
-    return TensorProto.DataType.Name(code).lower() if is_known else f"number {code}"  # type: ignore[arg-type]
+    return TensorProto.DataType.Name(code).lower() if is_known else f"number {code}"

@@ -27,7 +27,7 @@ class BackendRep(base.BackendRep):
             inputs = dict(zip(names, arrays, strict=True))
         names = [output.name for output in self._session.get_outputs()]
         outputs = base.namedtupledict("Outputs", names)(*self._session.run(None, inputs))
-        return outputs  # type: ignore[no-any-return]
+        return outputs
 
 
 class Backend(base.Backend):

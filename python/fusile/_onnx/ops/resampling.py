@@ -98,10 +98,6 @@ def resize(
     if coordinate_transformation_mode == "tf_crop_and_resize" and roi is not None:
         bounds = c.reals(roi)
         regions = list(zip(bounds[: len(dims)], bounds[len(dims) :], strict=True))
-    elif coordinate_transformation_mode == "align_corners" and any(f % 1 for f in factors):
-        # The far corner lies where the scale puts it, before the extent is rounded down.
-        along = zip(map(c.guards.pin, given), map(c.guards.pin, wanted), factors, strict=True)
-        regions = [(0, (m - 1) / (n * f - 1) if m > 1 else float(n == 1)) for n, m, f in along]
 
     def on_all_axes(own: Sequence[T], others: Sequence[T]) -> list[T]:
         chosen = dict(zip(dims, own, strict=True)) if own else {}

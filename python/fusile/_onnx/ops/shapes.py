@@ -14,7 +14,7 @@ from fusile._onnx.tensor import Tensor
 
 
 def count(shape: Sequence[Size]) -> Size:
-    return math.prod(shape, start=Size(1))  # type: ignore[call-overload,no-any-return]
+    return math.prod(shape, start=Size(1))
 
 
 @op("Constant")

@@ -66,7 +66,8 @@ class Geometry:
 
 
 def geometry_of(x: Tensor, weight: Tensor, attributes: dict[str, Any]) -> Geometry:
-    return Geometry(x.shape[2:], **attributes | {"kernel_shape": weight.shape[2:]})
+    attributes = {**attributes, "kernel_shape": weight.shape[2:]}
+    return Geometry(x.shape[2:], **attributes)
 
 
 def _biased(sums: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
@@ -103,7 +104,7 @@ def conv_transpose(
     extra = output_padding or [0] * len(given)
     whole = [span + more for span, more in zip(g.spans(given), extra, strict=True)]
     if output_shape or g.odd_before is not None:
-        wanted = output_shape[-len(given) :] or [
+        wanted: Sizes = output_shape[-len(given) :] or [
             n * s for n, s in zip(given, g.strides, strict=True)
         ]
         totals = [n - m for n, m in zip(whole, wanted, strict=True)]
