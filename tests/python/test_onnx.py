@@ -212,8 +212,8 @@ def test_what_depends_on_the_call_is_refused_at_export(tmp_path):
 
 
 def test_attention_that_is_spelled_out_is_one_kernel():
-    text = """(float[b, 2, n, 32] q, float[b, 2, n, 32] k, float[b, 2, n, 32] v, float[b, 1, 1, n] m)
-        => (float y) {
+    text = """(float[b, 2, n, 32] q, float[b, 2, n, 32] k, float[b, 2, n, 32] v,
+        float[b, 1, 1, n] m) => (float y) {
         keys = Transpose<perm = [0, 1, 3, 2]>(k)
         scores = MatMul(q, keys)
         root = Constant<value_float = 5.65>()
@@ -289,8 +289,8 @@ def test_recurrent_layers_stop_at_each_sequences_length(kind):
 
 
 def test_top_k_of_long_rows():
-    text = "(float[2, n] x) => (float y, int64 i) { k = Constant<value_ints=[50]>() y, i = TopK(x, k) }"
-    check(model_of(text), {"x": normal(2, 5000)})
+    text = "(float[2, n] x) => (float y, int64 i) { y, i = TopK(x, k) }"
+    check(model_of(text, k=np.array([50])), {"x": normal(2, 5000)})
 
 
 # Refusals.
