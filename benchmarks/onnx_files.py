@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,12 +32,24 @@ print(time.perf_counter() - start)
 _OPENINGS = 3
 
 
+def _difference(graph: Any, x: Any, times: Any, dim: Any, before: Any, after: Any) -> Any:
+    """The older exporter lacks `diff`, which transformers applies once, along a last axis."""
+    whole = graph.op("Concat", before, x, axis_i=-1)
+    one, end, last, zero = (
+        graph.op("Constant", value_t=torch.tensor([n])) for n in (1, 2**62, -1, 0)
+    )
+    return graph.op(
+        "Sub", graph.op("Slice", whole, one, end, last), graph.op("Slice", whole, zero, last, last)
+    )
+
+
 def write(model: torch.nn.Module, request: torch.Tensor, exporter: str, path: Path) -> None:
     """With a dynamic batch, and for text a dynamic length."""
     with contextlib.redirect_stdout(sys.stderr):
         if exporter == "dynamo":
             torch.onnx.export(exported.traced(model, request), f=path, verbose=False)
             return
+        torch.onnx.register_custom_op_symbolic("aten::diff", _difference, 11)
         axes = {0: "batch"} if request.is_floating_point() else {0: "batch", 1: "length"}
         example = torch.cat([request[:1]] * 2)
         names = {"input_names": ["x"], "dynamic_axes": {"x": axes}}

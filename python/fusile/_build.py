@@ -2,16 +2,15 @@
 
 import functools
 import hashlib
-from pathlib import Path
 
 from fusile import _core
 
 
 @functools.cache
 def digest() -> str:
-    """Differs between any two builds, whatever their version numbers."""
-    files = [*sorted(Path(__file__).with_name("_torch").rglob("*.py")), Path(_core.__file__)]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+    """Differs between any two builds of the compiler, whatever their version numbers."""
+    with open(_core.__file__, "rb") as library:
+        return hashlib.file_digest(library, "sha256").hexdigest()
 
 
 def keep_plans() -> None:

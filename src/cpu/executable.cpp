@@ -28,9 +28,8 @@ Check check_for(const kernel::Instr& instr) {
           instr.context ? *instr.context : ""};
 }
 
-std::string with_routine_prelude(const std::string& text) {
-  return format("{}{}{}{}\n{}", kPrelude, kPreludeTranspose, kPreludeMatmul, kPreludeMatmulRoutine,
-                text);
+std::vector<std::string_view> routine_prelude() {
+  return {kPrelude, kPreludeTranspose, kPreludeMatmul, kPreludeMatmulRoutine};
 }
 
 }  // namespace
@@ -77,14 +76,16 @@ void Executable::load() {
 }
 
 std::shared_ptr<const std::string> Executable::build_kernel() const {
-  if (packs_) return toolchain_.build(name, with_routine_prelude(source));
-  return toolchain_.build(name, format("{}{}{}{}\n{}", kPrelude, uses_math_ ? kPreludeMath : "",
-                                       uses_transposes_ ? kPreludeTranspose : "",
-                                       uses_blocks ? kPreludeMatmul : "", source));
+  if (packs_) return toolchain_.build(name, routine_prelude(), source);
+  std::vector<std::string_view> prelude{kPrelude};
+  if (uses_math_) prelude.push_back(kPreludeMath);
+  if (uses_transposes_) prelude.push_back(kPreludeTranspose);
+  if (uses_blocks) prelude.push_back(kPreludeMatmul);
+  return toolchain_.build(name, prelude, source);
 }
 
 std::shared_ptr<const std::string> Executable::build_routine(size_t i) const {
-  return toolchain_.build("matmul_routine", with_routine_prelude(routine_sources[i]));
+  return toolchain_.build("matmul_routine", routine_prelude(), routine_sources[i]);
 }
 
 std::unique_ptr<runtime::Executable> make_executable(Code code) {

@@ -105,6 +105,20 @@ struct KnownVersions {
   std::map<std::vector<std::string>, std::string> by_compiler;
 };
 
+/// A prelude is many times as long as a kernel, so it is hashed only once.
+class PreludeDigests {
+ public:
+  std::string of(std::string_view part) {
+    const std::lock_guard lock(mutex_);
+    std::string& known = by_address_[part.data()];
+    return known.empty() ? known = runtime::digest(part) : known;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<const char*, std::string> by_address_;
+};
+
 }  // namespace
 
 Toolchain::Toolchain() : compiler_(compiler_command()), instruction_set_(instruction_set()) {}
@@ -138,8 +152,13 @@ std::string Toolchain::version() const {
 }
 
 std::shared_ptr<const std::string> Toolchain::build(const std::string& name,
+                                                    const std::vector<std::string_view>& prelude,
                                                     const std::string& source) const {
-  const std::string text = format("// {} kernel.cpp {}\n{}", command_line(), kLibraries, source);
+  const std::string heading = format("// {} kernel.cpp {}\n", command_line(), kLibraries);
+  const auto whole = [&] { return format("{}\n{}", join(prelude, ""), source); };
+  std::string key = format("{}\n{}", processor().identity, heading);
+  for (const std::string_view part : prelude)
+    key += runtime::per_process<PreludeDigests>().of(part);
   // With no compiler at hand, what any version of it has built will do.
   std::optional<std::string> maker;
   try {
@@ -147,12 +166,12 @@ std::shared_ptr<const std::string> Toolchain::build(const std::string& name,
   } catch (const MissingCompiler&) {
     maker.reset();
   }
-  auto binary = runtime::cached_binary(format("{}\n{}", processor().identity, text), maker, [&] {
+  auto binary = runtime::cached_binary(key + source, maker, [&] {
     version();
-    return compile(name, source);
+    return compile(name, whole());
   });
   if (const fs::path folder = runtime::setting("FUSILE_DUMP_DIR"); !folder.empty()) {
-    dump(folder, name, text, *binary);
+    dump(folder, name, heading + whole(), *binary);
   }
   return binary;
 }

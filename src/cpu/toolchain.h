@@ -19,7 +19,9 @@ class Toolchain {
   /// What the compiler says of itself. Raises an Error if it does not run.
   std::string version() const;
   /// The bytes of a shared library, from the kernel cache if they are there.
+  /// The parts of `prelude` come before `source`, and must be constants of the program.
   std::shared_ptr<const std::string> build(const std::string& name,
+                                           const std::vector<std::string_view>& prelude,
                                            const std::string& source) const;
 
  private:

@@ -416,3 +416,20 @@ def test_names_stay_text(tmp_path, monkeypatch):
     sources = [path.read_text() for path in tmp_path.glob("*.cpp")]
     assert sources
     assert not any("hostile" in source for source in sources)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["model", "model_quantized"])
+def test_a_file_that_others_made(name):
+    import huggingface_hub
+    import transformers
+
+    path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    ours, theirs = InferenceSession(path), onnxruntime.InferenceSession(path)
+    for texts in ["One file."], ["A longer sentence, which has padding beside it.", "Short."] * 2:
+        feed = dict(tokenizer(texts, padding=True, return_tensors="np"))
+        (found,), (expected,) = ours.run(None, feed), theirs.run(None, feed)
+        # A last bit can change how an activation is rounded to a byte, and later layers spread that.
+        allowed = 1e-5 if name == "model" else 0.1
+        assert np.linalg.norm(found - expected) <= allowed * np.linalg.norm(expected)

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from fusile._core import DType, Error
 from fusile._onnx import types
-from fusile._onnx.stored import Stored, TensorReader
+from fusile._onnx.stored import Stored, TensorReader, mapped
 
 OLDEST_OPSET = 11
 PathOrBytes = str | os.PathLike[str] | bytes
@@ -66,11 +66,11 @@ class Network:
 
     def _parse(self, source: PathOrBytes) -> onnx.ModelProto:
         try:
-            contents = source if isinstance(source, bytes) else Path(source).read_bytes()
+            contents = source if isinstance(source, bytes) else mapped(Path(source))
         except OSError as error:
             raise Error(f"cannot read {self.title}: {error.strerror}.") from None
         try:
-            model = onnx.load_model_from_string(contents)
+            model = onnx.ModelProto.FromString(contents)
         except DecodeError:
             raise Error(
                 f"{self.title} is damaged, or is no ONNX file: it does not parse."

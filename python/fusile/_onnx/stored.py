@@ -30,13 +30,20 @@ def from_array(array: Any) -> Stored:
     )
 
 
+def mapped(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        if path.stat().st_size == 0:  # which cannot be mapped, and may be a pipe
+            return memoryview(file.read())
+        return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+
+
 class TensorReader:
     def __init__(self, model: Path | None) -> None:
         """External data is looked for beside the file `model`."""
         self._folder = model.parent if model else None
         # A model that is a link, as in Hugging Face's cache, also lies where that leads.
         self._homes = [model.parent.resolve(), model.resolve().parent] if model else []
-        self._mappings: dict[Path, mmap.mmap | bytes] = {}
+        self._mappings: dict[str, memoryview] = {}
 
     def read(self, tensor: TensorProto) -> Stored:
         shape, is_packed = tuple(tensor.dims), tensor.data_type in types.FOUR_BITS
@@ -68,12 +75,7 @@ class TensorReader:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         about = f"the tensor {tensor.name!r} has its data in {location!r}"
-        if self._folder is None:
-            raise Error(f"{about}, and a model given as bytes has no folder. Pass its path.")
-        path = self._folder / location
-        if not any(path.resolve().is_relative_to(home) for home in self._homes):
-            raise Error(f"{about}, which is outside the model's folder.")
-        contents, offset = self._mapped(path, about), int(entries.get("offset", 0))
+        contents, offset = self._mapped(location, about), int(entries.get("offset", 0))
         length = count * dtype.itemsize
         if int(entries.get("length", length)) != length:
             raise ValueError("the length is not the shape's")
@@ -81,16 +83,18 @@ class TensorReader:
             raise Error(f"{about} up to byte {offset + length}, but that has {len(contents)}.")
         return np.frombuffer(contents, dtype, count, offset)
 
-    def _mapped(self, path: Path, about: str) -> mmap.mmap | bytes:
-        if path not in self._mappings:
+    def _mapped(self, location: str, about: str) -> memoryview:
+        if location in self._mappings:
+            return self._mappings[location]
+        if self._folder is None:
+            raise Error(f"{about}, and a model given as bytes has no folder. Pass its path.")
+        try:
+            path = (self._folder / location).resolve()
+            if not any(path.is_relative_to(home) for home in self._homes):
+                raise Error(f"{about}, which is outside the model's folder.")
             if not path.is_file():
                 raise Error(f"{about}, but there is no such file in {str(self._folder)!r}.")
-            try:
-                with path.open("rb") as file:
-                    is_empty = path.stat().st_size == 0
-                    self._mappings[path] = (
-                        b"" if is_empty else mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-                    )
-            except OSError as error:
-                raise Error(f"{about}, which cannot be read: {error.strerror}.") from None
-        return self._mappings[path]
+            contents = mapped(path)
+        except OSError as error:
+            raise Error(f"{about}, which cannot be read: {error.strerror}.") from None
+        return self._mappings.setdefault(location, contents)

@@ -13,6 +13,7 @@ import io
 import pickle
 import types
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -93,7 +94,7 @@ def looking_up(
     )
     lines = [nodes.source_line(node) for node in module.graph.nodes]  # Errors quote them.
     tag = hashlib.sha256(
-        repr((_build.digest(), options, frozen, settings, lines)).encode()
+        repr((_build.digest(), _own_source(), options, frozen, settings, lines)).encode()
     ).hexdigest()
     found: list[Compiled] = []
     token = _loaded.set(found)
@@ -102,6 +103,13 @@ def looking_up(
             yield found
     finally:
         _loaded.reset(token)
+
+
+@functools.cache
+def _own_source() -> str:
+    """A digest of this backend's."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
 def keep_plans(module: fx.GraphModule) -> None:
