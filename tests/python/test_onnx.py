@@ -430,6 +430,6 @@ def test_a_file_that_others_made(name):
     for texts in ["One file."], ["A longer sentence, which has padding beside it.", "Short."] * 2:
         feed = dict(tokenizer(texts, padding=True, return_tensors="np"))
         (found,), (expected,) = ours.run(None, feed), theirs.run(None, feed)
-        # A last bit can change how an activation is rounded to a byte, and later layers spread that.
+        # A last bit can change how an activation rounds to a byte, and later layers spread that.
         allowed = 1e-5 if name == "model" else 0.1
         assert np.linalg.norm(found - expected) <= allowed * np.linalg.norm(expected)
