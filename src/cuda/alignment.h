@@ -10,6 +10,8 @@ using sym::Expr;
 
 /// The widest access to memory.
 inline constexpr int kVectorBytes = 16;
+/// The least that moves between the caches.
+inline constexpr int kSectorBytes = 32;
 
 /// The terms of an index, gathered by what varies in them. `varying` is 1 for the rest.
 struct Part {

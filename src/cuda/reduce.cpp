@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cfloat>
+#include <utility>
 
 #include "cuda/next_row.h"
 #include "cuda/rows.h"
@@ -20,6 +21,7 @@ struct Sample {
   Point point;
   size_t row;  // among the thread's own
   Expr unit;
+  Expr place;  // of the unit, among those that the block takes of all its columns
   int lane;  // within the unit, counting through the rows
 };
 
@@ -47,36 +49,51 @@ class RowWriter {
     const Expr size = team_.threads * team_.columns;
     const Expr threads = team_.is_block ? size : kBlockThreads;
     const Expr thread = e_.define("threadIdx.x", threads);
-    column_ = e_.define(thread % team_.columns, team_.columns);
-    rank_ = e_.define(thread / team_.columns % team_.threads, team_.threads);
+    place_thread(thread);
     place_units();
     for (const auto& [load, stage] : layout_.stashed) {
       const Tiling& tiling = layout_.inner[stage];
       const int lanes = tiling.points() * layout_.outer.points();
-      stash_[load] = e_.share(kernel_.body[load].dtype, tiling.units() * team_.columns * lanes);
+      const Expr units =
+          is_in_order() ? tiling.units() : ceil_div(tiling.units(), step_) * team_.threads;
+      stash_[load] = e_.share(kernel_.body[load].dtype, units * team_.columns * lanes);
     }
 
     const Expr jobs = kernel_.chunks ? ceil_div(count(kernel_.outer), kernel_.chunks->rows)
                                      : layout_.outer.units();
     const Expr in_block = team_.is_block ? team_.columns : kBlockThreads / team_.threads;
     const Expr own = team_.is_block ? column_ : thread / size * team_.columns + column_;
-    const Expr blocks = ceil_div(jobs, in_block);
+    const Expr clusters = ceil_div(jobs, in_block), cluster = e_.block() / team_.blocks;
     // Threads may only leave with all those that they would shuffle or wait with.
     is_free_ = team_.threads == 1 || (team_.columns == 1 && (team_.is_block || size == kWarp));
-    const Expr index = is_free_ ? e_.define_or_return(e_.block() * in_block + own, jobs)
-                                : e_.define_or_return(e_.block(), blocks) * in_block + own;
+    const Expr index = is_free_ ? e_.define_or_return(cluster * in_block + own, jobs)
+                                : e_.define_or_return(cluster, clusters) * in_block + own;
+    if (team_.blocks > 1) e_.line("announce_start();");
     // With no axis to fall outside of, spare teams would repeat the one job, and its updates.
     if (kernel_.outer.empty() && !is_free_) has_job_ = sym::less(index, jobs);
     kernel_.chunks ? write_chunk(index) : write_row(layout_.outer.locate(e_, index, {}));
-    return e_.finish("reduce", blocks, threads,
-                     static_cast<int>(threads.constant().value_or(kLargestTeam)));
+    return e_.finish("reduce", clusters * team_.blocks, threads,
+                     static_cast<int>(threads.constant().value_or(kLargestTeam)), {}, team_.blocks);
   }
 
  private:
+  void place_thread(const Expr& thread) {
+    const Expr runs = team_.threads / team_.run, run = thread / team_.run;
+    thread_ = thread;
+    column_ = e_.define(run % team_.columns, team_.columns);
+    Expr number = run / team_.columns % runs;
+    if (team_.blocks > 1) number = number + e_.block() % team_.blocks * runs;
+    rank_ = e_.define(number, runs * team_.blocks) * team_.run +
+            e_.define(thread % team_.run, team_.run);
+  }
+
+  /// Whether the block takes all of a row's units, and its threads take them column after column.
+  bool is_in_order() const { return team_.blocks == 1 && team_.run == 1; }
+
   // A thread's units lie a team apart, or a warp apart where that makes the distance a constant.
   void place_units() {
     first_ = rank_;
-    step_ = team_.threads;
+    step_ = team_.threads * team_.blocks;
     if (!team_.is_block || step_.is_constant() || layout_.running) return;
     first_ = e_.define(rank_ / kWarp * (kWarp * team_.unroll) + rank_ % kWarp);
     step_ = kWarp;
@@ -143,7 +160,7 @@ class RowWriter {
     for (size_t i = 0; i < layout_.stages.size(); ++i) {
       const kernel::Stage& stage = layout_.stages[i];
       if (stage.effects.empty()) continue;
-      if (i > 0 && updates_in_place(stage)) synchronise();
+      if (i > 0 && updates_in_place(stage)) synchronise_team();
       const std::vector<Total> totals = declare_totals(stage, rows.size());
       const bool loops = team_.keeps != Keeps::Registers && !stage.axes.empty();
       const std::vector<Sample> samples = take(i, rows, loops ? open_loop(i, rows) : first_);
@@ -189,6 +206,16 @@ class RowWriter {
     if (team_.threads != 1) e_.line(team_.is_block ? "__syncthreads();" : "__syncwarp();");
   }
 
+  void synchronise_team() {
+    if (team_.blocks == 1) return synchronise();
+    await_starts();
+    e_.line("sync_cluster();");
+  }
+
+  void await_starts() {
+    if (!std::exchange(have_started_, true)) e_.line("await_starts();");
+  }
+
   /// Computes what is the same all along the row, and returns the thread's first unit in the loop.
   Expr open_loop(size_t index, const std::vector<Position>& rows) {
     std::vector<Effect> effects = layout_.stages[index].effects;
@@ -202,7 +229,7 @@ class RowWriter {
     }
     e_.compute(invariants);
 
-    const Expr at_once = team_.threads * team_.unroll;
+    const Expr at_once = team_.threads * team_.blocks * team_.unroll;
     const Expr turns = ceil_div(layout_.inner[index].units(), at_once), turn = e_.variable(turns);
     const std::string name = e_.text(turn);
     e_.line("#pragma unroll 1");
@@ -222,10 +249,13 @@ class RowWriter {
     for (int k = 0; k < team_.unroll; ++k) {
       const Expr unit = first + step_ * k;
       if (k > 0 && e_.facts().proves(sym::at_most(tiling.units(), unit))) break;
+      const Expr place = is_in_order()
+                             ? unit * team_.columns + column_
+                             : (unit - first_) / step_ * team_.threads * team_.columns + thread_;
       int lane = 0;
       for (size_t row = 0; row < rows.size(); ++row) {
         for (Position& position : tiling.locate(e_, unit, rows[row])) {
-          samples.push_back({at(std::move(position), row), row, unit, lane++});
+          samples.push_back({at(std::move(position), row), row, unit, place, lane++});
         }
       }
     }
@@ -325,7 +355,7 @@ class RowWriter {
     for (const auto& [load, first_stage] : layout_.stashed) {
       if (stage < first_stage || !layout_.are_alike(stage, first_stage)) continue;
       for (Sample& sample : samples) {
-        const Expr offset = (sample.unit * team_.columns + column_) * lanes + sample.lane;
+        const Expr offset = sample.place * lanes + sample.lane;
         const When when{sym::less(sample.unit, tiling.units())};
         if (stage == first_stage) {
           stores.push_back({stash_[load], offset, when, {sample.point.rewrite(load)}});
@@ -430,12 +460,14 @@ class RowWriter {
     for (const auto& [name, effect, shift] : totals) {
       const std::string kind = format("<{}, {}>", combiner_name(*effect.combiner), team_.columns);
       const std::string size = e_.text(team_.threads * team_.columns);
+      if (team_.run > 1) {
+        e_.line("deal_out<{}, {}, {}>({}, {});", combiner_name(*effect.combiner), team_.columns,
+                team_.run, name, spell(identity(effect)));
+      }
       if (team_.is_block) {
-        const int slot =
-            e_.share(dtype(effect), scratch_elements(team_.columns, static_cast<int>(rows)));
+        const int slot = scratch_for(effect, rows);
         e_.line("publish{}({}, b{});", kind, name, slot);
-        after_barrier.push_back(
-            format("collect{}({}, b{}, {}, {});", kind, name, slot, size, spell(identity(effect))));
+        after_barrier.push_back(collection(name, effect, slot, size));
       } else if (team_.threads != 1) {
         e_.line("reduce_in_warp{}({}, {});", kind, name, size);
       }
@@ -450,16 +482,46 @@ class RowWriter {
     }
     if (!after_barrier.empty()) synchronise();
     for (const std::string& line : after_barrier) e_.line("{}", line);
+    if (team_.blocks > 1 && !totals.empty()) share_in_cluster(totals, rows);
+    for (const Total& total : totals) {
+      if (team_.run > 1) e_.line("take_column({}, {});", total.name, e_.text(column_));
+    }
+  }
+
+  /// Each block has its own totals by now.
+  void share_in_cluster(std::span<const Total> totals, size_t rows) {
+    await_starts();
+    std::vector<std::string> after_barrier;
+    for (const auto& [name, effect, shift] : totals) {
+      const int slot = scratch_for(effect, rows);
+      e_.line("publish_to_cluster<{}, {}>({}, b{});", team_.columns, team_.blocks, name, slot);
+      after_barrier.push_back(collection(name, effect, slot, to_string(team_.blocks * kWarp)));
+    }
+    synchronise_team();
+    for (const std::string& line : after_barrier) e_.line("{}", line);
+  }
+
+  int scratch_for(const Effect& effect, size_t rows) {
+    return e_.share(dtype(effect), scratch_elements(team_.columns, static_cast<int>(rows)));
+  }
+
+  /// The statement that adds up what so many `threads` have published.
+  std::string collection(const std::string& name, const Effect& effect, int slot,
+                         const std::string& threads) const {
+    return format("collect<{}, {}>({}, b{}, {}, {});", combiner_name(*effect.combiner),
+                  team_.columns, name, slot, threads, spell(identity(effect)));
   }
 
   Emitter& e_;
   const kernel::Kernel& kernel_;
   const RowLayout layout_;
   const Team& team_ = layout_.team;
+  Expr thread_;
   Expr column_, rank_;  // this thread's place in its team
   Expr first_, step_;   // its units
   Expr row_in_chunk_;
   bool is_free_ = false;
+  bool have_started_ = false;  // whether the cluster's other blocks are known to
   std::optional<sym::Cond> has_job_;
   std::map<Id, std::vector<Id>> results_;  // by Row instruction, for each of the thread's rows
   std::map<Id, int> stash_;                // slots, by load

@@ -1,6 +1,7 @@
 #include "cuda/rows.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cuda/tuning.h"
 
@@ -14,6 +15,7 @@ using kernel::Stage;
 
 // The scratch of this many columns side by side fills half a kilobyte for each word of a result.
 constexpr int kMostColumns = 8;
+constexpr int kFirstWithClusters = 90;
 
 std::vector<Effect> effects_of(std::span<const Stage> stages, const Stage* alike = nullptr) {
   std::vector<Effect> effects;
@@ -33,7 +35,7 @@ class Planner {
     if (running != kernel_.body.end()) layout_.running = running - kernel_.body.begin();
   }
 
-  RowLayout run(int shared_bytes) && {
+  RowLayout run(const Gpu& gpu) && {
     tile_axes();
     layout_.stages = kernel_.stages;
     layout_.online_sums = take_sums_online(kernel_.body, layout_.stages);
@@ -42,8 +44,12 @@ class Planner {
     Job job{.length = 1, .most_unroll = tuning().most_points, .reuses = held > 0};
     job.scans = layout_.running.has_value();
     if (kernel_.across) job.across = layout_.outer.counts.back();
-    job.shared_bytes = shared_bytes / tuning().stashing_blocks -
-                       scratch_elements(kMostColumns, lanes) * 4 * words_of(Effect::Kind::Reduce);
+    job.shared_bytes = gpu.shared_bytes;
+    job.scratch_bytes = scratch_elements(kMostColumns, lanes) * 4 * words_of(Effect::Kind::Reduce);
+    if (!kernel_.across && !kernel_.chunks && !job.scans && job.scratch_bytes > 0) {
+      if (gpu.capability >= kFirstWithClusters) job.most_blocks = tuning().most_row_blocks;
+      find_interleaving(job);
+    }
     int streaming_unroll = tuning().most_units;
     for (Tiling unit : layout_.inner) {
       if (unit.axes.empty()) continue;
@@ -62,6 +68,7 @@ class Planner {
       const Tiling& tiling = layout_.inner[stage];
       const int bytes = tiling.points() * lanes * ir::bytes(kernel_.body[load].dtype);
       job.stash_bytes = job.stash_bytes + tiling.units() * bytes + kVectorBytes;
+      job.unit_stash_bytes += bytes;
     }
     Team& team = layout_.team = choose_team(job, e_.oracle);
     if (team.keeps != Team::Keeps::Shared) layout_.stashed.clear();
@@ -110,6 +117,29 @@ class Planner {
   bool loads_row(Id id, const Stage& stage) const {
     return kernel_.body[id].kind == Instr::Kind::Load && !stage.axes.empty() &&
            e_.dependence.of(id).size() == kernel_.outer.size() + stage.axes.size();
+  }
+
+  /// As the groups of a channels-last image are. The first load of the row decides.
+  void find_interleaving(Job& job) const {
+    for (size_t i = 0; i < kernel_.stages.size() && !kernel_.outer.empty(); ++i) {
+      const Stage& stage = kernel_.stages[i];
+      for (const Id id : needed(kernel_.body, stage.effects)) {
+        if (!loads_row(id, stage)) continue;
+        const Instr& load = kernel_.body[id];
+        const Axis& run = stage.axes.back();
+        if (stage.axes.size() == 1 || !run.extent.is_constant() ||
+            e_.dependence.stride(load.index, run.var) != Expr(1) ||
+            e_.dependence.stride(load.index, kernel_.outer.back().var) != run.extent) {
+          return;
+        }
+        const int64_t bytes = run.extent.constant_part() * ir::bytes(load.dtype);
+        const int64_t rows = kSectorBytes / std::gcd(bytes, kSectorBytes);
+        if (bytes >= tuning().short_run_bytes || rows > kMostColumns) return;
+        job.run = static_cast<int>(layout_.inner[i].counts.back().constant_part());
+        job.interleaved_rows = static_cast<int>(rows);
+        return;
+      }
+    }
   }
 
   /// Loads of the row itself that several stages need. Whatever repeats is in the cache anyway.
@@ -190,8 +220,6 @@ bool varies_along(Emitter& emitter, Id value, const Stage& stage) {
       stage.axes, [&](const Axis& axis) { return emitter.dependence.on(value, axis.var); });
 }
 
-RowLayout lay_out_rows(Emitter& emitter, int shared_bytes) {
-  return Planner(emitter).run(shared_bytes);
-}
+RowLayout lay_out_rows(Emitter& emitter, const Gpu& gpu) { return Planner(emitter).run(gpu); }
 
 }  // namespace fusile::cuda

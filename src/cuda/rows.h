@@ -27,8 +27,7 @@ struct RowLayout {
 
 bool varies_along(Emitter& emitter, Id value, const kernel::Stage& stage);
 
-/// A block may have up to `shared_bytes` of shared memory.
-RowLayout lay_out_rows(Emitter& emitter, int shared_bytes);
+RowLayout lay_out_rows(Emitter& emitter, const Gpu& gpu);
 
 /// The elements of shared memory through which a block adds up one row result.
 inline int scratch_elements(int columns, int lanes) {

@@ -43,7 +43,7 @@ Schedule choose_schedule(Emitter& e, const std::optional<kernel::Tiles>& tiles, 
   const std::vector<kernel::Axis>& axes = e.kernel.outer;
   if (e.kernel.deterministic && std::ranges::any_of(axes, &kernel::Axis::collides))
     return OrderedScatter{};
-  if (needs_teams(e.kernel)) return lay_out_rows(e, gpu.shared_bytes);
+  if (needs_teams(e.kernel)) return lay_out_rows(e, gpu);
   if (const auto transposes = find_transposes(e.kernel)) {
     const auto is_long = [&](const kernel::Axis& axis) {
       return e.oracle.ask(sym::at_most(tuning().shortest_transposed, axis.extent));

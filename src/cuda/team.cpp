@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "cuda/tuning.h"
 
@@ -15,6 +16,8 @@ using sym::Expr;
 // So many units side by side fill a cache line.
 constexpr int kLine = 8;
 constexpr int kColumnBlock = 256;
+// The shared memory that the driver takes for each block.
+constexpr int kReservedBytes = 1024;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -33,9 +36,46 @@ Expr named(const Expr& size, int least, sym::Oracle& oracle) {
 Keeps place_for(const Job& job, const Team& team, int most_threads, sym::Oracle& oracle) {
   const sym::Cond fits = at_most(job.length, most_threads * team.unroll);
   if (job.reuses ? oracle.ask(fits) : oracle.facts().proves(fits)) return Keeps::Registers;
+  const int64_t room = job.shared_bytes / tuning().stashing_blocks - job.scratch_bytes;
   const bool is_stashed =
-      job.stash_bytes != 0 && oracle.ask(at_most(job.stash_bytes * team.columns, job.shared_bytes));
+      job.stash_bytes != 0 && oracle.ask(at_most(job.stash_bytes * team.columns, room));
   return is_stashed ? Keeps::Shared : Keeps::Nothing;
+}
+
+/// The fewest blocks, from `least` on, whose shared memory holds the team's rows. If it can be done,
+/// each leaves room for another on its multiprocessor.
+std::optional<int> blocks_to_hold(const Job& job, int columns, int least, sym::Oracle& oracle) {
+  // Totals are added up twice, and a block's last turn may be far from full.
+  const int64_t spare = 2 * job.scratch_bytes + int64_t{kLargestTeam} * job.unit_stash_bytes;
+  for (int blocks = least; blocks <= job.most_blocks && job.stash_bytes != 0; blocks *= 2) {
+    const int neighbours = std::max(tuning().stashing_blocks, blocks < job.most_blocks ? 2 : 1);
+    const int64_t room = (job.shared_bytes + kReservedBytes) / neighbours - kReservedBytes - spare;
+    if (oracle.ask(at_most(job.stash_bytes * columns, room * blocks))) return blocks;
+  }
+  return std::nullopt;
+}
+
+// A block that took just one of these rows would use only a part of most sectors that it touches.
+std::optional<Team> team_for_interleaved_rows(const Job& job, sym::Oracle& oracle) {
+  const int columns = job.interleaved_rows, period = std::lcm(job.run * columns, kWarp);
+  if (columns == 1 || period > kLargestTeam ||
+      oracle.ask(at_most(job.length, kWarp * job.most_unroll))) {
+    return std::nullopt;
+  }
+  const int threads = kLargestTeam / period * period / columns;
+  Team team{.keeps = Keeps::Registers,
+            .columns = columns,
+            .run = job.run,
+            .threads = threads,
+            .is_block = true,
+            .unroll = job.most_unroll};
+  if (oracle.ask(at_most(job.length, threads * team.unroll))) return team;
+  // With a block for each row, there are as many as there would be otherwise.
+  if (job.most_blocks < columns) return std::nullopt;
+  const std::optional<int> holders = blocks_to_hold(job, columns, columns, oracle);
+  team.keeps = holders ? Keeps::Shared : Keeps::Nothing;
+  team.blocks = holders.value_or(columns);
+  return team;
 }
 
 Team team_for_columns(const Job& job, sym::Oracle& oracle) {
@@ -98,13 +138,21 @@ Team team_for_rows(const Job& job, sym::Oracle& oracle) {
   team.threads = kWarp * named(warps, 2, oracle);
   team.is_block = true;
   team.keeps = place_for(job, team, kLargestTeam, oracle);
+  if (team.keeps != Keeps::Nothing) return team;
+  if (const std::optional<int> holders = blocks_to_hold(job, 1, 2, oracle)) {
+    team.keeps = Keeps::Shared;
+    team.threads = kLargestTeam;
+    team.blocks = *holders;
+  }
   return team;
 }
 
 }  // namespace
 
 Team choose_team(const Job& job, sym::Oracle& oracle) {
-  return job.across ? team_for_columns(job, oracle) : team_for_rows(job, oracle);
+  if (job.across) return team_for_columns(job, oracle);
+  if (const std::optional<Team> team = team_for_interleaved_rows(job, oracle)) return *team;
+  return team_for_rows(job, oracle);
 }
 
 }  // namespace fusile::cuda

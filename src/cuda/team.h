@@ -14,11 +14,17 @@ struct Job {
   sym::Expr length;
   int most_unroll = 1;  // how many units a thread has registers for
   bool reuses = false;  // whether a unit's values outlive its stage
-  /// The shared memory that would save reading a row again, and how much there is.
+  /// The shared memory that would save reading a row again, and the part of that for one unit.
   sym::Expr stash_bytes;
-  int64_t shared_bytes = 0;
+  int unit_stash_bytes = 0;
+  /// How much a block can have, and how much of that its threads need to add up their results.
+  int64_t shared_bytes = 0, scratch_bytes = 0;
+  int most_blocks = 1;  // in a cluster
   /// If memory runs across the rows: how many of them there are side by side.
   std::optional<sym::Expr> across;
+  /// If memory has a run of one row, then a run of the next: the units in a run, and the fewest
+  /// rows whose runs make whole sectors.
+  int run = 1, interleaved_rows = 1;
   bool scans = false;
 };
 
@@ -29,11 +35,13 @@ struct Team {
     Nothing,    // each stage is a loop that loads what it needs
   };
   Keeps keeps = Keeps::Nothing;
-  /// It works on `columns` rows side by side, with `threads` for each. Neighbouring threads take
-  /// neighbouring columns. A team is either a power of two within a warp, or a whole block.
-  int columns = 1;
+  /// It works on `columns` rows side by side, with `threads` for each. After `run` neighbouring
+  /// threads come those of the next column. A team is a power of two within a warp, or whole blocks.
+  int columns = 1, run = 1;
   sym::Expr threads = 1;
   bool is_block = false;
+  /// More than one are a cluster. Each has `threads` for each column, and keeps what those load.
+  int blocks = 1;
   int unroll = 1;  // units that a thread takes at once
 };
 

@@ -14,8 +14,6 @@ using kernel::Axis;
 using kernel::Effect;
 using kernel::Instr;
 
-constexpr int kSectorBytes = 32;
-
 /// An access as the kernel has it. The main ones vary along the most axes; the others repeat.
 struct Stream {
   const kernel::Buffer* buffer;

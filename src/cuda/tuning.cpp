@@ -53,6 +53,7 @@ std::span<const Variation<Tuning>> variations() {
        }},
       {"no prefetched row", [](Tuning& t) { t.next_row_registers = 0; }},
       {"rows read again", [](Tuning& t) { t.stashing_blocks = 3; }},
+      {"no clusters for rows", [](Tuning& t) { t.most_row_blocks = 1; }},
       {"narrower bands", [](Tuning& t) { t.band = 4; }},
       {"largest tiles", [](Tuning& t) { t.shares_out_tiles = false; }},
       {"no multicast", [](Tuning& t) { t.hopper_multicast = 1; }},

@@ -76,6 +76,11 @@ struct Tuning {
   /// A row waits in shared memory only if this many blocks then fit on a multiprocessor. More
   /// blocks overlap their loads and stores, but read longer rows twice.
   int stashing_blocks = 1;
+  /// Where a GPU has clusters, up to this many blocks, 1, 2, 4 or 8, may share the same rows.
+  int most_row_blocks = 8;
+  /// Interleaved rows are taken together if their runs have fewer bytes than this. In a longer run
+  /// the sectors that it shares with its neighbours are less than a tenth.
+  int short_run_bytes = 320;
   /// A column up to this long is its own job.
   int own_column = 16;
 

@@ -2,7 +2,7 @@
 // addresses.
 #pragma once
 
-#include "convert.cuh"
+#include "team.cuh"
 
 namespace fs {
 
@@ -38,11 +38,6 @@ FS_INLINE void fence_for_async() { asm volatile("fence.proxy.async.shared::cta;"
 FS_INLINE u32 in_block(u32 rank, u32 address) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
-}
-
-// Threads that have exited are not awaited.
-FS_INLINE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 struct Barrier {

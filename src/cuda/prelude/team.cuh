@@ -83,6 +83,52 @@ FS_INLINE void collect(T (&values)[N], const T* scratch, u32 size, T identity) {
   reduce_in_warp<Combiner, Columns>(values, kReaders);
 }
 
+// Those two take thread t to work on column t % Columns. Where it works on column
+// t / Run % Columns, each `Columns` neighbours first deal their values out among themselves, and
+// each thread afterwards takes its own column's total.
+template <class Combiner, int Columns, int Run, class T, int N>
+FS_INLINE void deal_out(T (&values)[N], T identity) {
+#pragma unroll
+  for (T& value : values) {
+    T total = identity;
+#pragma unroll
+    for (u32 distance = 0; distance < Columns; ++distance) {
+      const T other = distance == 0 ? value : __shfl_xor_sync(~0u, value, distance);
+      const bool is_wanted = (threadIdx.x ^ distance) / Run % Columns == threadIdx.x % Columns;
+      total = Combiner::apply(total, is_wanted ? other : identity);
+    }
+    value = total;
+  }
+}
+
+template <class T, int N>
+FS_INLINE void take_column(T (&values)[N], int column) {
+#pragma unroll
+  for (T& value : values) value = __shfl_sync(~0u, value, column);
+}
+
+// Threads that have exited are not awaited.
+FS_INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// The same in two halves, to learn that the other blocks have started and so have shared memory.
+FS_INLINE void announce_start() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+FS_INLINE void await_starts() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// Puts a block's totals into the scratch of each block of its cluster, where `collect` finds them
+// as if each block were a warp. A block must have a warp for each.
+template <int Columns, int Blocks, class T, int N>
+FS_INLINE void publish_to_cluster(T (&values)[N], T* scratch) {
+  const u32 warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  if (warp >= Blocks || lane >= Columns) return;
+  T* theirs;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(scratch), "r"(warp));
+#pragma unroll
+  for (int i = 0; i < N; ++i)
+    theirs[(i * kMostWarps + blockIdx.x % Blocks) * Columns + lane] = values[i];
+}
+
 // A barrier must come before the next call with these flags.
 template <int kWarps>
 FS_INLINE bool any_in_block(bool own, i32* flags) {
