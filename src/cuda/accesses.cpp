@@ -18,17 +18,32 @@ std::optional<int64_t> slack(const Cond& a, const Cond& b) {
 
 bool implies(const Cond& a, const Cond& b) { return slack(b, a).value_or(-1) >= 0; }
 
+/// As `unproved`, but also by the bounds that are not alike.
+bool follow(const When& claims, const When& known, const sym::Facts& facts) {
+  const When open = unproved(claims, known);
+  sym::Facts more(&facts);
+  for (const Cond& cond : known) more.assume(cond);
+  return std::ranges::all_of(open, [&](const Cond& claim) { return more.proves(claim); });
+}
+
+/// `b` less the one condition whose lack lets in just the points of `a`, if there is such a one.
+std::optional<When> widened(const When& b, const When& a, const sym::Facts& facts) {
+  for (const Cond& seam : b) {
+    When wider = b;
+    std::erase(wider, seam);
+    When gained = wider;
+    gained.push_back(!seam);
+    if (unproved(a, gained).empty() && follow(wider, a, facts)) return wider;
+  }
+  return std::nullopt;
+}
+
 /// Exactly when `a` or `b` holds, if one list can say that.
-std::optional<When> either(const When& a, const When& b) {
-  const When only_a = unproved(a, b), only_b = unproved(b, a);
-  if (only_a.empty()) return a;
-  if (only_b.empty()) return b;
-  if (only_a.size() > 1 || only_b.size() > 1 || !implies(!only_a[0], only_b[0]))
-    return std::nullopt;
-  When rest_a = a, rest_b = b;
-  std::erase(rest_a, only_a[0]);
-  std::erase(rest_b, only_b[0]);
-  return std::ranges::is_permutation(rest_a, rest_b) ? std::optional(rest_a) : std::nullopt;
+std::optional<When> either(const When& a, const When& b, const sym::Facts& facts) {
+  if (unproved(a, b).empty()) return a;
+  if (unproved(b, a).empty()) return b;
+  const std::optional<When> both = widened(b, a, facts);
+  return both ? both : widened(a, b, facts);
 }
 
 /// Accesses to one buffer whose offsets differ by constants.
@@ -72,12 +87,12 @@ std::optional<When> conjoin(const When& when) {
   return kept;
 }
 
-std::vector<Access> merge_loads(std::vector<Access> loads) {
+std::vector<Access> merge_loads(std::vector<Access> loads, const sym::Facts& facts) {
   std::vector<Access> merged;
   for (Access& load : loads) {
     const auto absorb = [&](const Access& other) {
       if (other.slot != load.slot || other.offset != load.offset) return false;
-      const std::optional<When> when = either(other.when, load.when);
+      const std::optional<When> when = either(other.when, load.when, facts);
       if (!when) return false;
       load.when = *when;
       load.values.insert(load.values.end(), other.values.begin(), other.values.end());

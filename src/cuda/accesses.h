@@ -25,7 +25,7 @@ struct Access {
 };
 
 /// Loads of one element become one load, wherever one list of conditions can say when.
-std::vector<Access> merge_loads(std::vector<Access> loads);
+std::vector<Access> merge_loads(std::vector<Access> loads, const sym::Facts& facts);
 
 /// Runs of neighbouring elements, each as long as its alignment allows.
 std::vector<std::vector<Access>> join_accesses(std::vector<Access> accesses,

@@ -52,7 +52,7 @@ void Emitter::write_loads(const std::vector<Id>& loads) {
       scope_.names[id] = spell({load.dtype, 0});
     }
   }
-  const auto vectors = into_vectors(merge_loads(std::move(accesses)));
+  const auto vectors = into_vectors(merge_loads(std::move(accesses), facts_));
   for (size_t i = 0; i < vectors.size(); ++i) {
     write_load(vectors[i], i > 0 && are_three_quarters(vectors[i - 1], vectors[i]));
   }

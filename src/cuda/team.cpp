@@ -59,7 +59,7 @@ std::optional<int> blocks_to_hold(const Job& job, int columns, int least, sym::O
 std::optional<Team> team_for_interleaved_rows(const Job& job, sym::Oracle& oracle) {
   const int columns = job.interleaved_rows, period = std::lcm(job.run * columns, kWarp);
   if (columns == 1 || period > kLargestTeam ||
-      oracle.ask(at_most(job.length, kWarp * job.most_unroll))) {
+      oracle.prefers(at_most(job.length, kWarp * job.most_unroll))) {
     return std::nullopt;
   }
   const int threads = kLargestTeam / period * period / columns;

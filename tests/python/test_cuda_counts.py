@@ -41,8 +41,6 @@ REDUCED = {
     "column_sum": (1024, 2, [0]),
     "group_norm_silu": (1, 1, [0]),
 }
-# A group's ten channels are 40 bytes, so no request for one group can cover whole sectors.
-SECTOR_LIMITS = {"group_norm_silu": 1.6}
 
 
 def reduced(name):
@@ -68,7 +66,7 @@ def check_counts(name, dynamic, fixed, large, expected, launches=1):
     assert counts.launches == launches
     least = counts.least_load_sectors + counts.least_store_sectors
     sectors = (counts.load_sectors + counts.store_sectors) / least
-    assert sectors <= SECTOR_LIMITS.get(name, 1.1)
+    assert sectors <= 1.1
     assert counts.bank_conflicts == 0
     ratio = counts.warp_instructions / count(fixed, large[0]).warp_instructions
     print(f"\n{name}: {sectors:.2f} times the least sectors, {ratio:.2f} times the instructions")
@@ -151,9 +149,7 @@ def test_machine_code(name):
     ],
 )
 def test_a_head_size_that_has_changed(name, head):
-    # This one misses the aim. Its limit keeps the manual's figure from going stale.
-    limit = 1.3 if (name, head) == ("rope_padded", 80) else 1.25
-    assert cost_of_symbolic_extents(name, n=16, head=head) <= limit
+    assert cost_of_symbolic_extents(name, n=16, head=head) <= 1.25
 
 
 @pytest.mark.slow

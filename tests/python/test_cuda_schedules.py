@@ -88,6 +88,60 @@ def test_softmax(target, shape, dim, dtype, sign, fixed):
     assert sign in source
 
 
+def has_clusters(target):
+    return target != "cuda" or torch.cuda.get_device_capability() >= (9, 0)
+
+
+@fixed_or_not
+@pytest.mark.parametrize("length", [60001, pytest.param(65536, marks=slow)])
+def test_a_cluster_holds_a_row_that_no_block_can(target, length, fixed):
+    x = randn(target, 3, length)
+    outputs, source = run(softmax_and_peak(1), x, fixed=fixed)
+    assert_near(outputs, [x.double().softmax(1), x.double().amax(1, keepdim=True)])
+    assert ("__cluster_dims__" in source) == has_clusters(target)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "blocks"),
+    [
+        case((2, 70, 8, 10), f32, 1),
+        case((1, 301, 6, 10), f32, 4),  # the second cluster has two rows to spare
+        case((1, 500, 16, 10), bf16, 8),
+        case((1, 3001, 4, 10), f32, 8, marks=slow),
+        case((2, 2100, 3, 4), f32, 2, marks=slow),
+        case((1, 403, 9, 3), f32, 8, marks=slow),
+        case((1, 300, 4, 5), f64, 4, marks=slow),
+    ],
+)
+def test_interleaved_rows_are_taken_together(target, shape, dtype, blocks):
+    def body(fd, x):
+        wide = x if dtype == f64 else fd.ops.cast(x, DataType.Float)
+        centred = wide - fd.ops.sum(wide, [1, 3], keepdim=True) / (shape[1] * shape[3])
+        spread = fd.ops.max(centred, [1, 3], keepdim=True) - fd.ops.min(wide, [1, 3], keepdim=True)
+        return [fd.ops.cast(centred / spread, x.dtype()), spread]
+
+    x = randn(target, *shape, dtype=dtype) + torch.arange(shape[2]).to(target.device)[:, None]
+    outputs, source = run(body, x, fixed=True)
+    x = x.double()
+    centred = x - x.mean((1, 3), keepdim=True)
+    spread = centred.amax((1, 3), keepdim=True) - x.amin((1, 3), keepdim=True)
+    assert_near(outputs, [centred / spread, spread])
+    if blocks == 1:
+        assert "deal_out" in source
+    elif has_clusters(target):
+        assert f"__cluster_dims__({blocks}," in source
+
+
+def test_a_cluster_reads_its_rows_before_it_updates_them(target):
+    def centre(x):
+        x.sub_(x.flip(1).sum((1, 3), keepdim=True))
+
+    x = (randn(target, 2, 400, 4, 10) * 9).int()
+    expected = x - x.sum((1, 3), keepdim=True, dtype=torch.int32)
+    torch.compile(centre, backend="fusile", options={"fallback": False})(x)
+    assert torch.equal(x, expected)
+
+
 @pytest.mark.parametrize(("length", "dim"), [case(20001, 1), case(500, 0, marks=slow)])
 def test_a_sum_of_exponentials_shares_the_pass_of_their_maximum(target, length, dim):
     def body(fd, x):
