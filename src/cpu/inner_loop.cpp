@@ -113,9 +113,9 @@ class InnerLoop {
     const Expr length = sym::simplify(end - begin, block.facts());
     const bool is_short_run =
         ahead_.is_scattered && length.constant().value_or(INT64_MAX) <= tuning().short_run;
-    const auto step = [&](const std::string& count) {
+    const auto step = [&](const std::string& count, bool steps_back = false) {
       if (width > 1 && !is_short_run && prefetching_pays(effects)) prefetch(block, effects);
-      Emitter(&block, Lanes{var_, width, count}).carry_out(effects);
+      Emitter(&block, Lanes{var_, width, count, steps_back}).carry_out(effects);
       f_.out.close();
     };
     Expr rest = sym::simplify(length % width, block.facts());
@@ -146,8 +146,30 @@ class InnerLoop {
       f_.out.open("");
       return step(to_string(rest));
     }
+    // Where part of a vector is slow to move, a whole one that ends with the range does better.
+    if (!masks_are_cheap() && may_repeat(effects) &&
+        block.facts().proves(sym::at_most(width, length))) {
+      f_.out.open("if ({} < {})", i, stop);
+      f_.out.line("{} = {};", i, block.print(end - width));
+      return step("", /*steps_back=*/true);
+    }
     f_.out.open("if (const i64 count = {}; count > 0)", left);
     step("count");
+  }
+
+  /// Whether carrying the effects out again at some points changes nothing.
+  bool may_repeat(const Effects& effects) const {
+    const auto sees_earlier_steps = [&](Id id) {
+      const Instr& instr = f_.kernel.body[id];
+      return instr.kind == Instr::Kind::Running ||
+             (instr.kind == Instr::Kind::Load &&
+              std::ranges::count(effects, instr.slot, &Effect::slot) > 0);
+    };
+    const auto only_stores = [](const Effect& effect) {
+      return effect.kind == Effect::Kind::Store && !effect.combiner;
+    };
+    return std::ranges::all_of(effects, only_stores) &&
+           std::ranges::none_of(needed(f_.kernel.body, effects), sees_earlier_steps);
   }
 
   /// The last cache can be far away too, but a short step would feel the extra instruction.
