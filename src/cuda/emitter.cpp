@@ -345,9 +345,10 @@ Code Emitter::finish(std::string schedule, const Expr& blocks, const Expr& threa
   }
   source.line("namespace fs {");
   source.line("using I = {};", wide_ ? "i64" : "i32");
-  // Left to itself, ptxas would spill a contraction's sums to make room for one block more.
+  // Left to itself, ptxas would spill to make room for one block more, which a contraction's sums
+  // are not worth, and for which a cluster leaves no shared memory.
   source.line("extern \"C\" __global__ void __launch_bounds__({}{})", most_threads,
-              kernel.depths.empty() ? "" : ", 1");
+              kernel.depths.empty() && cluster == 1 ? "" : ", 1");
   if (cluster > 1) source.line("__cluster_dims__({}, 1, 1)", cluster);
   source.open("{}({})", kernel.name, parameters(tensor_maps.size()));
   if (shared_bytes_ != 0)

@@ -22,7 +22,7 @@ struct Sample {
   size_t row;  // among the thread's own
   Expr unit;
   Expr place;  // of the unit, among those that the block takes of all its columns
-  int lane;  // within the unit, counting through the rows
+  int lane;    // within the unit, counting through the rows
 };
 
 /// A variable that a thread combines values into.

@@ -42,8 +42,8 @@ Keeps place_for(const Job& job, const Team& team, int most_threads, sym::Oracle&
   return is_stashed ? Keeps::Shared : Keeps::Nothing;
 }
 
-/// The fewest blocks, from `least` on, whose shared memory holds the team's rows. If it can be done,
-/// each leaves room for another on its multiprocessor.
+/// The fewest blocks, from `least` on, whose shared memory holds the team's rows. If it can be
+/// done, each leaves room for another on its multiprocessor.
 std::optional<int> blocks_to_hold(const Job& job, int columns, int least, sym::Oracle& oracle) {
   // Totals are added up twice, and a block's last turn may be far from full.
   const int64_t spare = 2 * job.scratch_bytes + int64_t{kLargestTeam} * job.unit_stash_bytes;

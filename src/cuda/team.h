@@ -36,7 +36,8 @@ struct Team {
   };
   Keeps keeps = Keeps::Nothing;
   /// It works on `columns` rows side by side, with `threads` for each. After `run` neighbouring
-  /// threads come those of the next column. A team is a power of two within a warp, or whole blocks.
+  /// threads come those of the next column. A team is a power of two within a warp, or whole
+  /// blocks.
   int columns = 1, run = 1;
   sym::Expr threads = 1;
   bool is_block = false;
