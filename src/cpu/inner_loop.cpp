@@ -17,6 +17,8 @@ struct Seam {
   std::optional<Expr> at;
 };
 
+constexpr int kLineBytes = 64, kLeastStreamedBytes = 16;
+
 bool masks_are_cheap() { return host_vectors().bytes == 64; }
 
 class InnerLoop {
@@ -31,8 +33,7 @@ class InnerLoop {
         budget_ < std::ssize(ids) ? std::nullopt : find_seam(ids, begin + end);
     int width = width_ > 0 ? width_ : natural_width(f_, effects, var_);
     // Rows that have seams are often short, which is worth a question or two.
-    const bool is_piece =
-        budget_ < tuning().cut_budget || (seam && seam->at && !seam->at->varies());
+    const bool is_piece = is_cut() || (seam && seam->at && !seam->at->varies());
     const auto fits = [&](int lanes) {
       return (length.is_constant() || (is_piece && !length.varies())) &&
              f_.oracle.ask(sym::at_most(length, lanes));
@@ -64,6 +65,8 @@ class InnerLoop {
   }
 
  private:
+  bool is_cut() const { return budget_ < tuning().cut_budget; }
+
   /// Those that decide the whole loop come first, then those that move, then the most central.
   std::optional<Seam> find_seam(const std::vector<Id>& ids, const Expr& twice_middle) {
     std::vector<Seam> seams;
@@ -126,6 +129,8 @@ class InnerLoop {
 
     f_.out.line("i64 {} = {};", i, block.print(begin));
     if (is_short_run) prefetch(block, effects);
+    if (const Effect* store = stream_to_align(effects, length, rest, width))
+      return write_whole_lines(block, *store, end, width, step);
     if (rest != 0 && block.facts().proves(sym::at_most(length, width))) {
       f_.out.open("");
       return step(block.print(length));
@@ -154,6 +159,61 @@ class InnerLoop {
       return step("", /*steps_back=*/true);
     }
     f_.out.open("if (const i64 count = {}; count > 0)", left);
+    step("count");
+  }
+
+  int bytes_of(const Effect& store) const { return ir::bytes(f_.kernel.buffers[store.slot].dtype); }
+
+  /// The store whose cache lines the steps should follow, if it is streamed in long runs that may
+  /// begin or end anywhere.
+  const Effect* stream_to_align(const Effects& effects, const Expr& length, const Expr& rest,
+                                int width) {
+    const Effect* store = nullptr;
+    for (const Effect& effect : effects) {
+      if (effect.kind == Effect::Kind::Store && f_.streamed.contains(effect.slot) &&
+          f_.dependence.stride(effect.offset, var_) == Expr(1) &&
+          width * bytes_of(effect) % kLeastStreamedBytes == 0 &&
+          (store == nullptr || bytes_of(effect) < bytes_of(*store))) {
+        store = &effect;
+      }
+    }
+    if (store == nullptr || width * bytes_of(*store) > kLineBytes) return nullptr;
+    const Expr row = f_.extent_of(var_) * bytes_of(*store);
+    const bool is_only_row = !is_cut() && !(store->offset - var_).varies();
+    if (is_only_row || !f_.oracle.prefers(sym::at_most(tuning().long_streamed_run, row)))
+      return nullptr;
+    // Of a row that is taken in blocks, only the last has a tail.
+    const bool ends_well =
+        rest * bytes_of(*store) % kLeastStreamedBytes == 0 || (length.varies() && !is_cut());
+    if (ends_well && (length == f_.extent_of(var_) ||
+                      f_.oracle.prefers(sym::equal(row % kLeastStreamedBytes, 0)))) {
+      return nullptr;
+    }
+    if (std::ranges::count(effects, Effect::Kind::Reduce, &Effect::kind) == 0) return store;
+    // The order of a sum must not depend on an address.
+    for (const Effect& effect : effects) {
+      if (effect.kind == Effect::Kind::Store) f_.ragged.insert(effect.slot);
+    }
+    return nullptr;
+  }
+
+  /// Whole steps fill whole cache lines. Masked ones, which do not stream, take the run's two ends.
+  void write_whole_lines(const Emitter& block, const Effect& store, const Expr& end, int width,
+                         const std::function<void(const std::string&)>& step) {
+    const std::string i = Function::name(var_), stop = block.print(end),
+                      to = f_.pointer(store.slot);
+    f_.out.line("const i64 head = index_min({} + before_line({} + ({})), {});", i, to,
+                block.print(store.offset), stop);
+    f_.out.line("const i64 tail = {} - (({} - head) & {});", stop, stop,
+                kLineBytes / bytes_of(store) - 1);
+    // The next row's last line has to be read, and the streams after it would wait for that.
+    f_.out.line("prefetch_to_write({} + ({}));", to,
+                block.print(sym::substitute(store.offset, var_, end + f_.extent_of(var_))));
+    f_.out.open("for (i64 count;; {} += count)", i);
+    f_.out.open("for (; {} >= head && {} < tail; {} += {})", i, i, i, width);
+    step("");
+    f_.out.line("count = index_min(({} < head ? head : {}) - {}, {});", i, stop, i, width);
+    f_.out.line("if (count == 0) break;");
     step("count");
   }
 

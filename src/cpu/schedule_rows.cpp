@@ -132,20 +132,23 @@ class RowStage {
 };
 
 /// By stage. Each buffer's next row is fetched by the costliest stage that reads it, so that the
-/// wait for memory passes behind arithmetic.
+/// wait for memory passes behind arithmetic. Stages along different axes read different parts.
 std::vector<Lookahead> plan_lookahead(Function& f, const std::vector<Stage>& stages,
                                       std::span<const Axis> rows) {
   std::vector<Lookahead> plans(stages.size());
-  std::map<int, std::pair<int, size_t>> costliest;  // by buffer: the cost, and the stage
+  // By buffer and axis: the cost, and the stage.
+  std::map<std::pair<int, sym::Symbol>, std::pair<int, size_t>> costliest;
   for (size_t s = 0; s < stages.size() && !rows.empty(); ++s) {
     if (stages[s].axes.empty()) continue;
     plans[s] = {rows.back().var, ceil_div(tuning().lookahead, kernel::count(stages[s].axes))};
-    const int cost = cost_along(f, stages[s].effects, stages[s].axes.back().var);
+    const sym::Symbol along = stages[s].axes.back().var;
+    const int cost = cost_along(f, stages[s].effects, along);
     for (const int slot : buffers_read_along(f.kernel, stages[s].effects, plans[s].var)) {
-      costliest[slot] = std::max(costliest[slot], {cost, s});
+      auto& best = costliest[{slot, along}];
+      best = std::max(best, {cost, s});
     }
   }
-  for (const auto& [slot, best] : costliest) plans[best.second].slots.insert(slot);
+  for (const auto& [read, best] : costliest) plans[best.second].slots.insert(read.first);
   return plans;
 }
 

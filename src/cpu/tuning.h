@@ -49,8 +49,8 @@ struct Tuning {
   int64_t least_cache_bytes = 8 << 20, most_cache_bytes = 32 << 20;
   /// Elements ahead that give memory time to answer.
   int64_t lookahead = 1024;
-  /// A line that gets both streaming and plain stores is slow, so a plain tail is allowed only
-  /// after a run of this many bytes.
+  /// A line that gets both streaming and plain stores is slow, so plain ends are allowed only
+  /// on a run of this many bytes.
   int64_t long_streamed_run = 1024;
 
   // Inner loops.

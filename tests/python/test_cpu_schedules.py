@@ -1,7 +1,10 @@
 """Each way in which the CPU schedules cut up their work, at the sizes that choose it."""
 
+from pathlib import Path
+
 import pytest
 import torch
+from processes import finish, start
 from torch_checks import assert_same, compiled
 
 import fusile
@@ -30,6 +33,53 @@ def check(function, *arguments, sign):
 )
 def test_large_outputs_are_streamed_unless_their_rows_are_scraps(shape, sign):
     check(lambda x, y: x * y, randn(*shape), randn(shape[1]), sign=sign)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "dtype"),
+    [
+        (lambda x: x.softmax(-1), (8300, 513), f32),
+        (lambda x: (x + x[0], (x * x[1]).float()), (1100, 5001), bf16),
+        (lambda x: x.tril(), (5, 1024, 1024), f32),
+        (lambda x: torch.cat([x[:, :-20], -x[:, :27]], 1), (4400, 1044), f32),
+        (lambda x: (x + 1).t().contiguous(), (2051, 2113), f32),
+    ],
+    ids=["rows", "blocks", "moving seam", "seam", "transpose"],
+)
+def test_rows_that_start_anywhere_are_streamed_in_whole_lines(function, shape, dtype):
+    check(function, randn(*shape, dtype=dtype), sign="before_line")
+
+
+def test_such_rows_are_not_streamed_beside_a_sum():
+    def total_and_normed(x, y):
+        total = x + y
+        return total, total / total.square().sum(1, keepdim=True)
+
+    check(total_and_normed, randn(4400, 1027), randn(1027), sign="kStreams2 = false")
+
+
+def test_each_part_of_a_large_row_is_prefetched():
+    def parts(x):
+        return [part.contiguous() for part in x.split([80, 160], 1)]
+
+    source = source_of(parts, randn(20000, 240))
+    assert source.count("prefetch(") == source.count(" = load") > 0
+
+
+def test_without_cheap_masks_a_piece_ends_on_a_whole_vector():
+    script = f"""
+sys.path.append({str(Path(__file__).parents[2])!r})
+import numpy as np
+from benchmarks.definitions import PROGRAMS
+definition = PROGRAMS["rope"]().define()
+definition.execute([np.concatenate([x, x[..., :2]], -1) for x in PROGRAMS["rope"](3).arrays()])
+for head in (144, 160, 176):
+    program = PROGRAMS["rope"](3, head=head)
+    arrays = program.arrays()
+    np.testing.assert_array_equal(definition.execute(arrays)[0], program.reference(*arrays)[0])
+print(definition.fec.get_cuda_kernel(arrays))
+"""
+    assert "load_first" not in finish(start(script, FUSILE_CPU_ISA="portable"))
 
 
 def test_a_streamed_row_may_end_in_part_of_a_vector():

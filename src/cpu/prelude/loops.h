@@ -52,6 +52,17 @@ FS_INLINE void prefetch(const T* p) {
   __builtin_prefetch(p);
 }
 
+template <class T>
+FS_INLINE void prefetch_to_write(T* p) {
+  __builtin_prefetch(p, 1);
+}
+
+// The elements from p up to the start of a cache line.
+template <class T>
+FS_INLINE i64 before_line(const T* p) {
+  return -u64(p) % 64 / sizeof(T);
+}
+
 // The first kUsed lanes, a multiple of 16 bytes, in the widest pieces that the address allows.
 template <int kUsed, class T, class X>
 FS_INLINE void stream_pieces(T* p, X x) {
