@@ -358,7 +358,7 @@ bool Emitter::stream(int slot, const std::string& address, const std::string& va
   if (!f_.streamed.contains(slot)) return false;
   const int size = ir::bytes(f_.kernel.buffers[slot].dtype);
   const int used = lanes_.count.empty() ? lanes_.width : constant_in(lanes_.count);
-  if (!lanes_.steps_back && used > 0 && used * size % kUnit == 0) {
+  if (!lanes_.overlaps && used > 0 && used * size % kUnit == 0) {
     f_.out.line("stream_if<kStreams{}, {}>({}, {});", slot, used, address, value);
     return true;
   }

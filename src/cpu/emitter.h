@@ -13,7 +13,7 @@ struct Lanes {
   int width = 1;
   /// A C++ expression for how many of them are in use, from 1 to `width`. Empty if all are.
   std::string count{};
-  bool steps_back = false;  // whether some of them were among the lanes of the step before
+  bool overlaps = false;  // whether another step may store some of the same points
 };
 
 /// One block of C++, whose braces the caller writes. A value is written once, in the first block

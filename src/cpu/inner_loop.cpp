@@ -116,9 +116,9 @@ class InnerLoop {
     const Expr length = sym::simplify(end - begin, block.facts());
     const bool is_short_run =
         ahead_.is_scattered && length.constant().value_or(INT64_MAX) <= tuning().short_run;
-    const auto step = [&](const std::string& count, bool steps_back = false) {
+    const auto step = [&](const std::string& count, bool overlaps = false) {
       if (width > 1 && !is_short_run && prefetching_pays(effects)) prefetch(block, effects);
-      Emitter(&block, Lanes{var_, width, count, steps_back}).carry_out(effects);
+      Emitter(&block, Lanes{var_, width, count, overlaps}).carry_out(effects);
       f_.out.close();
     };
     Expr rest = sym::simplify(length % width, block.facts());
@@ -135,6 +135,20 @@ class InnerLoop {
       f_.out.open("");
       return step(block.print(length));
     }
+    // A piece is short, so a masked tail would be much of its work. Its last step goes back far
+    // enough to be a whole one, and a single step before that is not worth a loop.
+    if (is_cut() && !rest.is_constant() && !rest.varies() && may_repeat(effects) &&
+        block.facts().proves(sym::at_most(width, length))) {
+      const std::string last = block.print(end - width);
+      f_.oracle.ask(sym::at_most(length, 2 * width))
+          ? f_.out.open("")
+          : f_.out.open("for (bool more = true; more; {} += {}, more = {} < {})", i, width, i,
+                        last);
+      step("", /*overlaps=*/true);
+      f_.out.line("{} = {};", i, last);
+      f_.out.open("");
+      return step("", /*overlaps=*/true);
+    }
     if (rest != 0 && has_whole_steps && masks_are_cheap() && !f_.is_large &&
         cost_along(f_, effects, var_) > tuning().costly_body) {
       f_.out.open("for (; {} < {}; {} += {})", i, stop, i, width);
@@ -150,13 +164,6 @@ class InnerLoop {
     if (rest.is_constant()) {
       f_.out.open("");
       return step(to_string(rest));
-    }
-    // Where part of a vector is slow to move, a whole one that ends with the range does better.
-    if (!masks_are_cheap() && may_repeat(effects) &&
-        block.facts().proves(sym::at_most(width, length))) {
-      f_.out.open("if ({} < {})", i, stop);
-      f_.out.line("{} = {};", i, block.print(end - width));
-      return step("", /*steps_back=*/true);
     }
     f_.out.open("if (const i64 count = {}; count > 0)", left);
     step("count");

@@ -66,20 +66,33 @@ def test_each_part_of_a_large_row_is_prefetched():
     assert source.count("prefetch(") == source.count(" = load") > 0
 
 
-def test_without_cheap_masks_a_piece_ends_on_a_whole_vector():
+@pytest.mark.parametrize("isa", ["", "portable"])
+def test_a_piece_of_any_length_ends_on_a_whole_vector(isa):
     script = f"""
 sys.path.append({str(Path(__file__).parents[2])!r})
 import numpy as np
 from benchmarks.definitions import PROGRAMS
 definition = PROGRAMS["rope"]().define()
 definition.execute([np.concatenate([x, x[..., :2]], -1) for x in PROGRAMS["rope"](3).arrays()])
-for head in (144, 160, 176):
+for head in (144, 256, 272, 400, 160):
     program = PROGRAMS["rope"](3, head=head)
     arrays = program.arrays()
     np.testing.assert_array_equal(definition.execute(arrays)[0], program.reference(*arrays)[0])
 print(definition.fec.get_cuda_kernel(arrays))
 """
-    assert "load_first" not in finish(start(script, FUSILE_CPU_ISA="portable"))
+    assert "load_first" not in finish(start(script, FUSILE_CPU_ISA=isa))
+
+
+def test_a_piece_that_is_updated_in_place_takes_no_step_twice():
+    def update(x, y):
+        x.add_(torch.cat([y, -y], 1))
+
+    ours = compiled(update, dynamic=True)
+    for length in (3, 21, 22, 45):
+        x, y = randn(5, 2 * length), randn(5, length)
+        expected = x + torch.cat([y, -y], 1)
+        ours(x, y)
+        assert_same(x, expected)
 
 
 def test_a_streamed_row_may_end_in_part_of_a_vector():
