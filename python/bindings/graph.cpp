@@ -125,9 +125,10 @@ std::vector<Value> call(Builder& b, int callee, std::vector<Value> operands, Siz
   return b.call(callee, std::move(operands), std::move(sizes), types);
 }
 
-ir::Elements known_elements(const Builder& b, Value value, const nb::dict& weights) {
+ir::Elements known_elements(const Builder& b, Value value, const nb::dict& weights,
+                            nb::handle pin) {
   static_cast<void>(b[value]);
-  return ir::known_elements(b.graph(), value, [&](Value weight) -> ir::Elements {
+  const auto elements_of = [&](Value weight) -> ir::Elements {
     if (!weights.contains(weight)) return std::nullopt;
     std::vector<ir::Element> elements;
     for (const nb::handle number : weights[nb::int_(weight)].attr("ravel")().attr("tolist")()) {
@@ -141,7 +142,9 @@ ir::Elements known_elements(const Builder& b, Value value, const nb::dict& weigh
       }
     }
     return elements;
-  });
+  };
+  const ir::Pin value_of = [&](const Expr& size) { return nb::cast<int64_t>(pin(size)); };
+  return ir::known_elements(b.graph(), value, elements_of, pin.is_none() ? nullptr : value_of);
 }
 
 void bind_primitives(nb::class_<Builder>& builder) {
@@ -151,7 +154,7 @@ void bind_primitives(nb::class_<Builder>& builder) {
       .def("shape", &Builder::shape, "value"_a)
       .def("rank", &Builder::rank, "value"_a)
       .def("dtype", &Builder::dtype, "value"_a)
-      .def("known_elements", &known_elements, "value"_a, "weights"_a)
+      .def("known_elements", &known_elements, "value"_a, "weights"_a, "pin"_a = nb::none())
       .def("set_context", &Builder::set_context, "origin"_a, "name"_a)
       .def("make_deterministic", &Builder::make_deterministic)
       .def("input", &Builder::input, "dtype"_a, "shape"_a)

@@ -255,7 +255,9 @@ class Builder:
     def shape(self, value: Value) -> list[Size]: ...
     def rank(self, value: Value) -> int: ...
     def dtype(self, value: Value) -> DType: ...
-    def known_elements(self, value: Value, weights: dict[Value, Any]) -> list[Size | float] | None:
+    def known_elements(
+        self, value: Value, weights: dict[Value, Any], pin: Callable[[Size], int] | None = None
+    ) -> list[Size | float] | None:
         """See `src/ir/known_elements.h`. `weights` has the arrays of those that are known."""
     def set_context(self, origin: int, name: str) -> None:
         """Nodes made from now on carry `origin`, and errors start with `name`."""

@@ -1,6 +1,7 @@
 #include "ir/known_elements.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 
@@ -18,6 +19,9 @@ struct Unknown {};
 struct Fraction {
   Expr numerator;
   int64_t denominator = 1;
+
+  /// Otherwise the float has been rounded, which only its floor and its ceiling do not show.
+  bool is_exact() const { return std::has_single_bit(static_cast<uint64_t>(denominator)); }
 };
 using Number = std::variant<Literal, Fraction>;
 using Numbers = std::vector<Number>;
@@ -50,7 +54,7 @@ Expr truncated(const Expr& a, int64_t b) {
   return sym::max(dividend, 0) / std::abs(b) - sym::max(-dividend, 0) / std::abs(b);
 }
 
-/// Of floats of 32 or 64 bits. Rounding through float64 gives float32 the right result too.
+/// Of floats of 32 or 64 bits. Rounding through float64 gives float32 as good a result.
 Literal apply_to_floats(Op op, DType dtype, double a, double b) {
   // clang-format off
   switch (op) {
@@ -58,6 +62,13 @@ Literal apply_to_floats(Op op, DType dtype, double a, double b) {
     case Op::Abs: return Literal::of(dtype, std::abs(a));
     case Op::Floor: return Literal::of(dtype, std::floor(a));
     case Op::Ceil: return Literal::of(dtype, std::ceil(a));
+    case Op::Round: return Literal::of(dtype, std::nearbyint(a));
+    case Op::Exp: return Literal::of(dtype, std::exp(a));
+    case Op::Log: return Literal::of(dtype, std::log(a));
+    case Op::Pow: return Literal::of(dtype, std::pow(a, b));
+    case Op::Rem: return Literal::of(dtype, std::fmod(a, b));
+    case Op::Min: return Literal::of(dtype, a < b || std::isnan(a) ? a : b);
+    case Op::Max: return Literal::of(dtype, a > b || std::isnan(a) ? a : b);
     case Op::Sqrt: return Literal::of(dtype, std::sqrt(a));
     case Op::Add: return Literal::of(dtype, a + b);
     case Op::Sub: return Literal::of(dtype, a - b);
@@ -86,8 +97,21 @@ Fraction divide(Op op, DType dtype, const Fraction& x, const Fraction& y) {
   return {op == Op::Div ? quotient : a - quotient * y.numerator};
 }
 
+int64_t power_of_two(const Expr& exponent) {
+  const int64_t bits = as_constant(exponent);
+  return 0 <= bits && bits < 31 ? int64_t{1} << bits : throw Unknown{};
+}
+
+Expr masked(const Expr& a, const Expr& mask) {
+  const int64_t bits = as_constant(mask);
+  const bool takes_low_bits =
+      0 < bits && bits < kLargestFactor && std::has_single_bit(static_cast<uint64_t>(bits + 1));
+  return takes_low_bits ? a % (bits + 1) : as_constant(a) & bits;
+}
+
 Fraction apply_to_fractions(Op op, DType dtype, const Fraction& x, const Fraction& y) {
   if (x.denominator > kLargestFactor || y.denominator > kLargestFactor) throw Unknown{};
+  if ((!x.is_exact() || !y.is_exact()) && op != Op::Floor && op != Op::Ceil) throw Unknown{};
   const int64_t common = x.denominator * y.denominator;
   const Expr a = x.numerator * y.denominator, b = y.numerator * x.denominator;
   const bool is_bool = dtype == DType::Bool;
@@ -109,7 +133,9 @@ Fraction apply_to_fractions(Op op, DType dtype, const Fraction& x, const Fractio
     case Op::Lt: return {is_positive(b - a)};
     case Op::Le: return {1 - is_positive(a - b)};
     case Op::BitNot: return {is_bool ? 1 - a : -1 - a};
-    case Op::BitAnd: return {is_bool ? sym::min(a, b) : as_constant(a) & as_constant(b)};
+    case Op::BitAnd: return {is_bool ? sym::min(a, b) : masked(a, b)};
+    case Op::Shl: return {a * power_of_two(b)};
+    case Op::Shr: return {a / power_of_two(b)};
     case Op::BitOr: return {is_bool ? sym::max(a, b) : as_constant(a) | as_constant(b)};
     case Op::BitXor: return {is_bool ? is_nonzero(a - b) : as_constant(a) ^ as_constant(b)};
     default: throw Unknown{};
@@ -119,11 +145,18 @@ Fraction apply_to_fractions(Op op, DType dtype, const Fraction& x, const Fractio
 
 class Reader {
  public:
-  Reader(const Graph& graph, const std::function<Elements(Value)>& weights)
-      : graph_(graph), weights_(weights) {
+  Reader(const Graph& graph, const std::function<Elements(Value)>& weights, const Pin& pin)
+      : graph_(graph), weights_(weights), pin_(pin) {
     for (const Argument& argument : graph.arguments) {
       for (int dim = 0; dim < argument.rank; ++dim) facts_.assume({argument.extent(dim)});
     }
+  }
+
+  Number pinned(const Number& number, DType dtype) const {
+    const auto* fraction = std::get_if<Fraction>(&number);
+    if (fraction == nullptr) return number;
+    if (!pin_) throw Unknown{};
+    return typed({pin_(fraction->numerator), fraction->denominator}, dtype);
   }
 
   const Numbers& read(Value value) {
@@ -227,14 +260,23 @@ class Reader {
 
   Number mapped(const Node& node, size_t offset) {
     const auto operand = [&](size_t i) { return read(node.operands[i]).at(offset); };
-    if (node.op == Op::Cast) return cast(operand(0), node.dtype);
-    if (node.op != Op::Where)
-      return apply(node.op.value(), node.dtype, operand(0), operand(node.operands.size() - 1));
-    const Expr chooses = as_fraction(operand(0)).numerator;
-    if (chooses.is_constant()) return operand(chooses == 1 ? 1 : 2);
-    const Number gain = apply(Op::Sub, node.dtype, operand(1), operand(2));
-    return apply(Op::Add, node.dtype, operand(2),
-                 apply(Op::Mul, node.dtype, Fraction{chooses}, gain));
+    const auto compute = [&](const Number& first, const Number& last) {
+      if (node.op == Op::Cast) return cast(first, node.dtype);
+      if (node.op != Op::Where) return apply(node.op.value(), node.dtype, first, last);
+      if (const auto* chooses = std::get_if<Literal>(&first))
+        return operand(chooses->bits != 0 ? 1 : 2);
+      if (is_float(node.dtype)) throw Unknown{};
+      const Number gain = apply(Op::Sub, node.dtype, operand(1), operand(2));
+      return apply(Op::Add, node.dtype, operand(2), apply(Op::Mul, node.dtype, first, gain));
+    };
+    const size_t other = node.op == Op::Where ? 0 : node.operands.size() - 1;
+    const Number first = operand(0), last = operand(other);
+    try {
+      return compute(first, last);
+    } catch (const Unknown&) {
+      const DType dtype = graph_[node.operands[0]].dtype;
+      return compute(pinned(first, dtype), pinned(last, dtype));
+    }
   }
 
   Number reduced(const Node& node, const Position& kept) {
@@ -255,6 +297,7 @@ class Reader {
     const auto& [numerator, denominator] = std::get<Fraction>(number);
     if (to == DType::Bool) return typed({is_nonzero(numerator)}, to);
     if (bytes(to) < 4 || info(to).category == Category::Unsigned) throw Unknown{};
+    if (is_float(to) && !std::get<Fraction>(number).is_exact()) throw Unknown{};
     return is_float(to) ? number : typed({truncated(numerator, denominator)}, to);
   }
 
@@ -280,6 +323,7 @@ class Reader {
 
   const Graph& graph_;
   const std::function<Elements(Value)>& weights_;
+  const Pin& pin_;
   sym::Facts facts_;
   std::map<Value, Numbers> known_;
   int depth_ = 0;
@@ -288,20 +332,17 @@ class Reader {
 }  // namespace
 
 Elements known_elements(const Graph& graph, Value value,
-                        const std::function<Elements(Value)>& weights) {
+                        const std::function<Elements(Value)>& weights, const Pin& pin) {
   const FloatMode exact;
   try {
-    Reader reader(graph, weights);
+    Reader reader(graph, weights, pin);
     std::vector<Element> elements;
-    for (const Number& number : reader.read(value)) {
+    for (Number number : reader.read(value)) {
+      if (const auto* part = std::get_if<Fraction>(&number); part && part->denominator != 1)
+        number = reader.pinned(number, graph[value].dtype);
       const auto* literal = std::get_if<Literal>(&number);
-      if (literal != nullptr && is_float(literal->dtype)) {
-        elements.emplace_back(literal->real());
-        continue;
-      }
-      const auto [numerator, denominator] = as_fraction(number);
-      if (denominator != 1) return std::nullopt;
-      elements.emplace_back(numerator);
+      const bool is_real = literal != nullptr && is_float(literal->dtype);
+      elements.push_back(is_real ? Element(literal->real()) : as_fraction(number).numerator);
     }
     return elements;
   } catch (const Unknown&) {

@@ -27,8 +27,7 @@ def supported():
 def page():
     rows = {title: [] for title in _GROUPS.values()}
     for (domain, name), entry in ops.TABLE.items():
-        module = getattr(entry.function, "func", entry.function).__module__
-        rows.setdefault(domain or _GROUPS[module.rpartition(".")[2]], []).append(name)
+        rows.setdefault(domain or _GROUPS[entry.group], []).append(name)
     rows |= {"By ONNX's own definitions": ops.BY_DEFINITION, "Control flow": ["If"]}
     table = "".join(f"| {title} | {', '.join(sorted(names))} |\n" for title, names in rows.items())
     return (

@@ -1,5 +1,6 @@
 """`fusile.onnx`: its interface, its refusals, and what is worked out from sizes."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from processes import run
 
 import fusile
 from fusile import Error, _core
+from fusile._onnx.reading import Network
+from fusile._onnx.variant import Variant
 from fusile.onnx import InferenceSession, SessionOptions, backend
 
 RANDOM = np.random.default_rng(0)
@@ -165,6 +168,33 @@ def test_sizes_that_pass_through_floats_stay_symbols():
     assert check(model_of(text), *({"x": normal(n)} for n in (9, 10, 11, 12))) == 1
 
 
+@pytest.mark.parametrize(
+    ("steps", "is_formula"),
+    [
+        ("k = Constant<value_int = 4>() size = Mod(n, k)", True),
+        ("k = Constant<value_float = 16.0>() root = Pow(k, half) size = Cast<to = 7>(root)", True),
+        ("root = Sqrt(real) size = Cast<to = 7>(root)", False),
+        ("k = Constant<value_float = 0.7>() part = Mul(real, k) size = Cast<to = 7>(part)", False),
+        (
+            "k = Constant<value_float=41.0>() q = Div(real, k) r = Mul(q, k) size = Cast<to=7>(r)",
+            False,
+        ),
+    ],
+)
+def test_sizes_are_what_the_graphs_own_types_give(steps, is_formula):
+    text = f"""(float[n] x) => (int64[m] y) {{
+        n = Shape(x)
+        real = Cast<to = 1>(n)
+        half = Constant<value_float = 0.5>()
+        {steps}
+        shape = Reshape(size, one)
+        y = ConstantOfShape<value = int64[1] {{1}}>(shape)
+    }}"""
+    model = model_of(text, one=np.array([1]))
+    check(model, *({"x": normal(n)} for n in (1, 10, 17)))
+    assert Variant(Network(model.SerializeToString()), None).is_finished == is_formula
+
+
 def test_a_shape_may_be_an_input():
     text = "(float[a, b] x, int64[2] shape) => (float y) { y = Reshape(x, shape) }"
     feeds = [{"x": normal(4, 6), "shape": np.array(s)} for s in [(3, 8), (8, 3), (0, -1), (-1, 2)]]
@@ -241,6 +271,67 @@ def test_old_opsets_keep_their_meanings(opset):
         z, rest = Split<axis = 2, split = [1, 3]>(x)
     }"""
     check(model_of(text, opset), {"x": normal(2, 3, 4)})
+
+
+def test_converted_ops_keep_their_meanings():
+    text = """(float[1, 1, 1, 10] x) => (float y) {
+        padded = Pad<pads = [0, 0, 0, 0, 0, 0, 0, 5]>(x)
+        y = Resize(padded, scales)
+    }"""
+    check(model_of(text, 10, scales=np.float32([1, 1, 1, 0.6])), {"x": normal(1, 1, 1, 10)})
+
+
+def test_nodes_may_come_in_any_order():
+    check(model_of("(float[n] x) => (float y) { y = Neg(a) a = Abs(x) }"), {"x": normal(3)})
+
+
+def test_a_square_of_float16_does_not_overflow():
+    text = """(float16[4] x) => (float16 y) {
+        squares = Mul(x, x)
+        mean = ReduceMean(squares)
+        root = Sqrt(mean)
+        y = Div(x, root)
+    }"""
+    check(model_of(text), {"x": np.float16([400, 1, 2, -3])}, tolerance=1e-3)
+
+
+def test_an_exported_cache_may_start_empty(tmp_path):
+    text = "(float[b, past] old, float[b, 1] new) => (float y) { y = Concat<axis = 1>(old, new) }"
+    onnx.save(model_of(text), tmp_path / "m.onnx")
+    fusile.export(tmp_path / "m.onnx", tmp_path / "m.fusile", cpu="portable")
+    new = normal(2, 1)
+    np.testing.assert_array_equal(fusile.load(tmp_path / "m.fusile")(normal(2, 0), new)[0], new)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_file_from_onnx_runtimes_quantiser(tmp_path, form):
+    from onnxruntime import quantization
+
+    text = """(float[n, 3, 8, 8] x) => (float[n, 5] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, filters)
+        gate = Sigmoid(a)
+        gated = Mul(a, gate)
+        total = Add(gated, a)
+        joined = Concat<axis = 1>(total, a)
+        pooled = GlobalAveragePool(joined)
+        flat = Flatten(pooled)
+        y = Gemm(flat, w, bias)
+    }"""
+    model = model_of(text, filters=normal(4, 3, 3, 3), w=normal(8, 5), bias=normal(5))
+    del model.opset_import[1:]
+    onnx.save(model, tmp_path / "m.onnx")
+    feed = {"x": normal(4, 3, 8, 8)}
+
+    class Calibration(quantization.CalibrationDataReader):
+        get_next = functools.partial(next, iter([feed]), None)
+
+    paths = tmp_path / "m.onnx", tmp_path / "q.onnx"
+    quantization.quantize_static(*paths, Calibration(), quantization.QuantFormat[form])
+    found, expected = (
+        runtime.InferenceSession(paths[1]).run(None, feed)[0]
+        for runtime in (fusile.onnx, onnxruntime)
+    )
+    assert abs(found - expected).max() <= 2.01 * np.ptp(expected) / 255  # two steps of a byte
 
 
 def test_a_models_own_functions_are_inlined():
@@ -345,8 +436,9 @@ def test_a_damaged_file_gets_an_error_whatever_the_damage(linear):
     with pytest.raises(Error, match=r"cannot read .*No such file"):
         InferenceSession(linear.with_name("missing.onnx"))
     refused = 0
-    for whole in [model_of(text).SerializeToString() for text in (SPLIT_HEADS, SQUEEZE_IF_ONE)]:
-        for _ in range(1500):
+    models = model_of(SPLIT_HEADS), model_of(SQUEEZE_IF_ONE), model_of(LINEAR, w=WEIGHT)
+    for whole in [model.SerializeToString() for model in models]:
+        for _ in range(1000):
             changed = bytearray(whole)
             changed[RANDOM.integers(len(whole))] = RANDOM.integers(256)
             try:

@@ -29,6 +29,8 @@ class Context:
         self.weights: list[Stored] = []
         # The values that hold elements of 4 bits, as bytes.
         self.four_bits: set[Value] = set()
+        # The extents along which tensors are joined, such as the length of a cache of keys.
+        self.joined: set[Size] = set()
         # Of the node that is being lowered.
         self.opset = self.output_count = 0
         self._arrays: dict[Value, Any] = {}
@@ -101,7 +103,8 @@ class Context:
     def elements(self, given: Numbers) -> list[Size | float]:
         if not isinstance(given, Tensor):
             return [Size(number) if isinstance(number, int) else number for number in given]
-        if (elements := self.known(given)) is None:
+        elements = self.b.known_elements(given.value, self._arrays, self.guards.pin)
+        if elements is None:
             raise NeedsValue(given)
         return elements
 

@@ -1,6 +1,6 @@
 """An ONNX file as a source for `fusile.export`."""
 
-from fusile._core import Error
+from fusile._core import Error, Extent
 from fusile._export.lowered import Lowered, Source
 from fusile._onnx.loaded import extents_of
 from fusile._onnx.reading import Network, PathOrBytes
@@ -22,7 +22,13 @@ def prepare(source: PathOrBytes) -> Source:
         weights=[each.array for each in context.weights],
         output_names=[output.name for output in network.outputs],
     )
+    # A dimension that comes first in some input is a batch, even where it is joined along.
+    batches = {declared.shape[0] for declared in network.inputs if declared.shape}
+    may_be_empty = variant.may_be_empty() - batches
     for declared in network.inputs:
-        extents = extents_of(declared)
+        extents = [
+            Extent(e.name, 0, e.most, e.example) if e.name in may_be_empty else e
+            for e in extents_of(declared)
+        ]
         made.add_port(declared.name, "input", extents, list(range(len(extents))))
     return lambda device: made

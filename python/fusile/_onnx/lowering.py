@@ -1,17 +1,17 @@
 """Walks a network's nodes, and builds the graph."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto
 
-from fusile._core import Builder, Error, InternalError, Size, Value
+from fusile._core import Builder, DType, Error, InternalError, Size, Value
 from fusile._onnx import functions, ops, types
 from fusile._onnx.context import Context, NeedsValue
 from fusile._onnx.guards import NeedsCall
-from fusile._onnx.reading import Network, all_nodes, domain_of
+from fusile._onnx.reading import Network, all_nodes, domain_of, in_order
 from fusile._onnx.stored import Stored
 from fusile._onnx.tensor import Tensor
 
@@ -27,6 +27,9 @@ class Lowering:
         self._faults: dict[str, list[str]] = {fault: [] for fault in network.faults}
         # The inputs whose data each value is computed from.
         self._sources: dict[Value, frozenset[str]] = {}
+        # As in ONNX Runtime, a run of arithmetic on float16 stays in float32, where a square does
+        # not overflow. These are the values before they were rounded.
+        self._unrounded: dict[Value, Tensor] = {}
         self._scope: Scope = dict(network.initialisers)
         self.needs: dict[str, str] = {}  # what nodes need of a call, by their description
         self.wanted_inputs: set[str] = set()  # whose values that is
@@ -60,9 +63,9 @@ class Lowering:
         self._faults.setdefault(fault, []).append(_name_of(node))
 
     def _lower_nodes(
-        self, nodes: Iterable[NodeProto], scope: Scope, opsets: Mapping[str, int]
+        self, nodes: Sequence[NodeProto], scope: Scope, opsets: Mapping[str, int]
     ) -> None:
-        for node in nodes:
+        for node in in_order(nodes):
             outputs: Sequence[Tensor | None] = ()
             try:
                 if ops.is_supported(domain_of(node), node.op_type):
@@ -83,12 +86,13 @@ class Lowering:
     def _want(self, tensor: Tensor, node: NodeProto) -> None:
         """Only a few numbers, such as a shape, are worth a graph of their own."""
         sources = self._sources.get(tensor.value, frozenset())
-        ranks = {given.name: len(given.shape or ()) for given in self._network.inputs}
-        if sources and all(ranks[name] <= 1 for name in sources):
+        what = "its condition" if node.op_type == "If" else "a size or a setting"
+        if not sources:
+            self._add_fault(f"{node.op_type}: {what} needs ops that only kernels compute.", node)
+        elif all(given.may_be_setting for given in self._network.inputs if given.name in sources):
             self.wanted_inputs |= sources
             self.needs[f"{node.op_type} {_name_of(node)}"] = f"the value of input {min(sources)!r}"
         else:
-            what = "its condition" if node.op_type == "If" else "a size or a setting"
             self._add_fault(f"{node.op_type}: {what} is computed from data.", node)
 
     def _find(self, name: str, scope: Scope) -> Tensor | None:
@@ -118,7 +122,12 @@ class Lowering:
 
         self._c.opset, self._c.output_count = opsets.get(key[0], 0), len(node.output)
         attributes = {each.name: self._attribute(each) for each in node.attribute}
-        outputs = ops.TABLE[key](self._c, inputs, attributes)
+        first_float = next((x.dtype for x in given if x.is_float), None)
+        if first_float is DType.F16 and node.op_type in ops.ARITHMETIC:
+            wide = [x and (self._unrounded.get(x.value) or x.wide()) for x in inputs]
+            outputs = [*map(self._rounded, ops.TABLE[key](self._c, wide, attributes))]
+        else:
+            outputs = [*ops.TABLE[key](self._c, inputs, attributes)]
         if len(outputs) < len(node.output) and node.output[len(outputs)]:
             raise Error(f"it has {len(node.output)} outputs, but gives {len(outputs)}")
         sources = frozenset[str]().union(
@@ -128,6 +137,13 @@ class Lowering:
             return [self._folded(output) for output in outputs]
         self._sources.update({output.value: sources for output in outputs})
         return outputs
+
+    def _rounded(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype is not DType.F32:
+            return tensor
+        rounded = tensor.to(DType.F16)
+        self._unrounded[rounded.value] = tensor
+        return rounded
 
     def _folded(self, tensor: Tensor) -> Tensor:
         """A single number that is known needs no kernel."""

@@ -68,6 +68,9 @@ def get_available_providers() -> list[str]:
     return [CPU_PROVIDER]
 
 
+get_all_providers = get_available_providers
+
+
 def get_device() -> str:
     return "CPU"
 

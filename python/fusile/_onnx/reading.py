@@ -1,7 +1,9 @@
 """Opens an ONNX file, and brings it into the form that `lowering` takes."""
 
+import graphlib
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ from fusile._onnx import types
 from fusile._onnx.stored import Stored, TensorReader, mapped
 
 OLDEST_OPSET = 11
+# The most elements of an input that gives a shape or a setting.
+MOST_SETTINGS = 64
 PathOrBytes = str | os.PathLike[str] | bytes
 
 
@@ -29,6 +33,14 @@ class Declared(NamedTuple):
     def dtype(self) -> DType:
         return types.dtype_of(self.code)
 
+    @property
+    def may_be_setting(self) -> bool:
+        """Whether it looks like a shape, axes or scales, and not like data."""
+        extents = self.shape or []
+        fixed = [extent for extent in extents if isinstance(extent, int)]
+        is_bounded = fixed == extents or self.dtype.category != "float"
+        return len(extents) <= 1 and math.prod(fixed) <= MOST_SETTINGS and is_bounded
+
 
 def domain_of(node: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
     return "" if node.domain == "ai.onnx" else node.domain
@@ -42,6 +54,21 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
                 yield from all_nodes(attribute.g)
 
 
+def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Each after those that it reads from. ONNX asks for that, but some tools do not keep to it."""
+    makers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    needs = {}
+    for i, node in enumerate(nodes):
+        inner = [each for attribute in node.attribute for each in all_nodes(attribute.g)]
+        needs[i] = [makers[name] for n in (node, *inner) for name in n.input if name in makers]
+    if all(earlier < i for i, all_earlier in needs.items() for earlier in all_earlier):
+        return list(nodes)
+    try:
+        return [nodes[i] for i in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError:
+        return list(nodes)  # One of them will then miss its input.
+
+
 class Network:
     """A model's graph, with its initialisers as arrays."""
 
@@ -52,15 +79,19 @@ class Network:
         self.tensors = TensorReader(path)
         # What is wrong with one, where something is, is told with the op that needs it.
         self.initialisers: dict[str, Stored | Error] = {}
-        for tensor in model.graph.initializer:
-            self.initialisers[tensor.name] = self._read(tensor)
-        self.proto = self._normalised(self._without_initialisers(model))
+        self.proto = self._normalised(self._take_initialisers(model))
+        if self.proto.graph.initializer:  # which the converter has added
+            self.proto = self._take_initialisers(self.proto)
         self.opsets = {domain_of(entry): entry.version for entry in self.proto.opset_import}
         graph = self.proto.graph
         inputs = [info for info in graph.input if info.name not in self.initialisers]
         self.faults = [fault for info in [*inputs, *graph.output] if (fault := _fault_in(info))]
         if graph.sparse_initializer:
             self.faults.append("sparse initialisers are not supported.")
+        dims = [dim for info in [*inputs, *graph.output] for dim in info.type.tensor_type.shape.dim]
+        names = [*(info.name for info in [*inputs, *graph.output]), *(d.dim_param for d in dims)]
+        if not all(isinstance(name, str) for name in names):
+            raise Error(f"{self.title} is damaged: the name of an input or an output is not UTF-8.")
         self.inputs = [_declared(info) for info in inputs]
         self.outputs = [_declared(info) for info in graph.output]
 
@@ -90,10 +121,13 @@ class Network:
         except Error as error:
             raise Error(f"{self.title} cannot be loaded: {error}") from None
 
-    def _without_initialisers(self, model: onnx.ModelProto) -> onnx.ModelProto:
+    def _take_initialisers(self, model: onnx.ModelProto) -> onnx.ModelProto:
         """They become inputs of a copy, which is quick to convert, and frees their memory."""
         inputs = {info.name for info in model.graph.input}
         for tensor in model.graph.initializer:
+            if not isinstance(tensor.name, str):
+                raise Error(f"{self.title} is damaged: an initialiser's name is not UTF-8.")
+            self.initialisers[tensor.name] = self._read(tensor)
             if tensor.name not in inputs:
                 info = model.graph.input.add(name=tensor.name).type.tensor_type
                 info.elem_type = tensor.data_type
@@ -117,6 +151,7 @@ class Network:
                 model = onnx.inliner.inline_local_functions(model)
             if version < OLDEST_OPSET and _has_changed_ops(model, version):
                 model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+                _keep_old_rounding(model)
         except Exception as error:  # They raise many kinds.
             raise Error(
                 f"the onnx package cannot inline the functions of {self.title}, or convert it from "
@@ -135,6 +170,15 @@ def _has_changed_ops(model: onnx.ModelProto, version: int) -> bool:
     )
 
 
+def _keep_old_rounding(converted: onnx.ModelProto) -> None:
+    """The converter leaves the nearest element to be found by a rule that is not the old one."""
+    for node in all_nodes(converted.graph):
+        if node.op_type == "Resize":
+            others = [each for each in node.attribute if each.name != "nearest_mode"]
+            del node.attribute[:]
+            node.attribute.extend([*others, onnx.helper.make_attribute("nearest_mode", "simple")])
+
+
 def _fault_in(info: onnx.ValueInfoProto) -> str | None:
     kind = info.type.WhichOneof("value")
     if kind not in ("tensor_type", None):
@@ -147,10 +191,14 @@ def _fault_in(info: onnx.ValueInfoProto) -> str | None:
     return None
 
 
+def _name_of(dim: onnx.TensorShapeProto.Dimension) -> str | None:
+    return None if dim.dim_param in ("", "?") else dim.dim_param
+
+
 def _declared(info: onnx.ValueInfoProto) -> Declared:
     tensor = info.type.tensor_type
     shape = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _name_of(dim)
         for dim in tensor.shape.dim
     ]
     return Declared(info.name, tensor.elem_type, shape if tensor.HasField("shape") else None)

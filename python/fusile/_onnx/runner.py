@@ -33,6 +33,9 @@ class Runner:
         _build.keep_plans()
         self.network, self._threads = network, threads
         usual = Variant(network, None)
+        for i, shape in enumerate(usual.output_shapes()):
+            if network.outputs[i].shape is None:
+                network.outputs[i] = network.outputs[i]._replace(shape=shape)
         self._by_value = set(usual.wanted_inputs)
         self._compiled = collections.deque[_Compiled](maxlen=_MOST_VARIANTS)
         if usual.is_finished:

@@ -51,7 +51,7 @@ class InferenceSession:
         self.set_providers(providers)
         network = Network(path_or_bytes)
         fixed = getattr(self._options, "_dimensions", {})  # which ONNX Runtime's own lack
-        for given in network.inputs:
+        for given in [*network.inputs, *network.outputs]:
             for axis, dim in enumerate(given.shape or ()):
                 given.shape[axis] = fixed.get(dim, dim)  # type: ignore[index]
         self._runner = Runner(network, self._options.intra_op_num_threads)
@@ -110,6 +110,11 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return [CPU_PROVIDER]
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back on."""
+
+    enable_fallback = disable_fallback
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {CPU_PROVIDER: {}}

@@ -10,11 +10,8 @@ from fusile._core import Error, Size
 from fusile._onnx.context import Context
 from fusile._onnx.guards import Arguments
 from fusile._onnx.lowering import Lowering
-from fusile._onnx.reading import Declared, Network
+from fusile._onnx.reading import MOST_SETTINGS, Declared, Network
 from fusile._onnx.tensor import Tensor
-
-# The most elements of an input that gives a shape or a setting.
-_MOST_VALUES = 64
 
 
 class Variant:
@@ -51,6 +48,19 @@ class Variant:
         self.is_finished = outputs is not None
         for output in outputs or ():
             c.b.output(output.value)
+        self._outputs = outputs or []
+
+    def output_shapes(self) -> list[list[int | str | None]]:
+        """Where an extent is one of the inputs' named dimensions, that is its name."""
+        names = {size: name for name, (_, _, size) in self._named.items()}
+        return [
+            [names.get(n) if n.constant is None else n.constant for n in output.shape]
+            for output in self._outputs
+        ]
+
+    def may_be_empty(self) -> set[str]:
+        """The named dimensions along which an input is joined to something, as a cache is."""
+        return {name for name, (_, _, size) in self._named.items() if size in self.context.joined}
 
     def serves(self, arrays: Sequence[Any]) -> bool:
         return (
@@ -104,10 +114,10 @@ class Variant:
 
     def _from_values(self, declared: Declared, array: Any) -> Tensor:
         c = self.context
-        if array.size > _MOST_VALUES:
+        if array.size > MOST_SETTINGS:
             raise Error(
                 f"a size or a setting is computed from input {declared.name!r}, which may then "
-                f"have {_MOST_VALUES} elements at most, but has {array.size}."
+                f"have {MOST_SETTINGS} elements at most, but has {array.size}."
             )
         if declared.dtype.category == "float":
             return c.array(np.array(array))

@@ -1,10 +1,12 @@
 """ONNX Runtime's interface, so that `import fusile.onnx as onnxruntime` is the only change."""
 
+from fusile import __version__
 from fusile._onnx.options import (
     ExecutionMode,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
+    get_all_providers,
     get_available_providers,
     get_device,
     set_default_logger_severity,
@@ -19,6 +21,8 @@ __all__ = [
     "NodeArg",
     "RunOptions",
     "SessionOptions",
+    "__version__",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",

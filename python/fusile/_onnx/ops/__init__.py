@@ -3,6 +3,7 @@
 from fusile._onnx.ops import (  # noqa: F401  (They fill the table.)
     elementwise,
     indexing,
+    microsoft,
     norms,
     products,
     quantised,
@@ -15,7 +16,7 @@ from fusile._onnx.ops import (  # noqa: F401  (They fill the table.)
 )
 from fusile._onnx.ops.registry import TABLE
 
-__all__ = ["BY_DEFINITION", "MALFORMED", "OF_SHAPE", "TABLE", "is_supported"]
+__all__ = ["ARITHMETIC", "BY_DEFINITION", "MALFORMED", "OF_SHAPE", "TABLE", "is_supported"]
 
 # These are lowered from the bodies that ONNX defines them by.
 BY_DEFINITION = frozenset(
@@ -24,6 +25,11 @@ BY_DEFINITION = frozenset(
     HannWindow MeanVarianceNormalization NegativeLogLikelihoodLoss RotaryEmbedding Shrink
     SoftmaxCrossEntropyLoss Softsign SwiGLU Swish ThresholdedRelu
     """.split()  # noqa: SIM905
+)
+ARITHMETIC = frozenset(
+    name
+    for (_, name), entry in TABLE.items()
+    if entry.group in ("elementwise", "reductions") and "Cast" not in name
 )
 # These read no element of their inputs.
 OF_SHAPE = frozenset(["Shape", "Size", "EyeLike"])

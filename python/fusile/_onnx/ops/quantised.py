@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fusile._core import Builder, DType, Error, Op
+from fusile._core import Builder, DType, Op
 from fusile._core import axis as position
 from fusile._onnx import types
-from fusile._onnx.context import Context, nibbles
+from fusile._onnx.context import Context
 from fusile._onnx.ops.elementwise import converted
 from fusile._onnx.ops.products import product
-from fusile._onnx.ops.registry import MICROSOFT, op
+from fusile._onnx.ops.registry import op
 from fusile._onnx.ops.shapes import count
 from fusile._onnx.ops.windows import geometry_of
 from fusile._onnx.tensor import Tensor
@@ -43,7 +43,6 @@ def _rounded(x: Tensor, zero: Tensor) -> Tensor:
 
 
 @op("QuantizeLinear")
-@op("QuantizeLinear", domain=MICROSOFT)
 def quantize(
     c: Context,
     x: Tensor,
@@ -69,7 +68,6 @@ def quantize(
 
 
 @op("DequantizeLinear")
-@op("DequantizeLinear", domain=MICROSOFT)
 def dequantize(
     c: Context,
     x: Tensor,
@@ -173,34 +171,3 @@ def qlinear_conv(
     sums = sums + bias.along(1, x.rank) if bias else sums
     factor = x_scale * _spread(weight_scale, sums, 1) / scale
     return _rounded(sums.to(factor.dtype) * factor, zero)
-
-
-@op("MatMulNBits", domain=MICROSOFT)
-def matmul_n_bits(
-    c: Context,
-    a: Tensor,
-    packed: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None = None,
-    group_index: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Tensor:
-    if group_index or bits not in (4, 8):
-        raise Error("it is supported with 4 or 8 bits, and with no `g_idx`")
-    blocks = -(-K // block_size)
-
-    def by_column(x: Tensor) -> Tensor:
-        x = x.reshape([N, -1])
-        return nibbles(x) if bits == 4 and x.dtype is DType.U8 else x
-
-    codes = by_column(packed).narrow(1, 0, K)
-    zero = by_column(zeros).narrow(1, 0, blocks) if zeros else codes.like(2 ** (bits - 1))
-    weight = dequantize(c, codes, scales.reshape([N, blocks]), zero, block_size=block_size)
-    sums = product(c, a, weight.swap_last_axes())
-    return (sums + bias.wide() if bias else sums).to(a.dtype)

@@ -10,18 +10,18 @@ from fusile._onnx.tensor import Tensor
 
 Function = Callable[..., Tensor | Sequence[Tensor]]
 F = TypeVar("F", bound=Function)
-MICROSOFT = "com.microsoft"
 
 
 class Entry:
     def __init__(self, function: Function) -> None:
-        self.function = function
+        self._function = function
+        self.group = getattr(function, "func", function).__module__.rpartition(".")[2]
 
     def __call__(
         self, c: Context, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]
     ) -> Sequence[Tensor]:
         try:
-            outputs = self.function(c, *inputs, **attributes)
+            outputs = self._function(c, *inputs, **attributes)
         except TypeError:
             self._check_signature(c, *inputs, **attributes)
             raise
@@ -29,7 +29,7 @@ class Entry:
 
     def _check_signature(self, /, *inputs: object, **attributes: object) -> None:
         try:
-            inspect.signature(self.function).bind(*inputs, **attributes)
+            inspect.signature(self._function).bind(*inputs, **attributes)
         except TypeError as error:
             raise Error(f"its inputs or attributes are not supported: {error}") from None
 

@@ -37,6 +37,7 @@ _COORDINATES = {
     "pytorch_half_pixel": Coordinates.PyTorchHalfPixel,
     "align_corners": Coordinates.AlignCorners,
     "asymmetric": Coordinates.Asymmetric,
+    "tf_half_pixel_for_nn": Coordinates.HalfPixel,  # with another rounding
     "tf_crop_and_resize": Coordinates.HalfPixel,  # which regions replace
 }
 _ROUNDINGS = {
@@ -103,6 +104,13 @@ def resize(
         chosen = dict(zip(dims, own, strict=True)) if own else {}
         return [chosen.get(dim, other) for dim, other in enumerate(others)] if own else []
 
+    if nearest_mode == "simple":  # the rule before opset 11
+        nearest_mode = "floor" if max(factors, default=1) > 1 else "ceil"
+    if coordinate_transformation_mode == "tf_half_pixel_for_nn":  # half an element further on
+        choice(mode, {"nearest": None})
+        nearest_mode = choice(
+            nearest_mode, {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
+        )
     interpolation = choice(mode, _INTERPOLATIONS)
     how = Resampling(
         interpolation,

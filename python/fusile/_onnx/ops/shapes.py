@@ -138,6 +138,7 @@ def tile(c: Context, x: Tensor, repeats: Tensor) -> Tensor:
 
 @op("Concat")
 def concat(c: Context, *pieces: Tensor, axis: int) -> Tensor:
+    c.joined.update(piece.shape[piece.axis(axis)] for piece in pieces)
     return c.concat(pieces, axis)
 
 
@@ -169,9 +170,11 @@ def slice_(
     dims = c.integers(axes) if axes else range(len(firsts))
     strides = c.integers(steps) if steps else [1] * len(firsts)
     for dim, start, end, step in zip(dims, firsts, c.sizes(ends), strides, strict=True):
-        if step < 0:  # Where Python would take nothing, ONNX takes the first element.
-            start = Size.max(start, -x.shape[x.axis(dim)]) if (start.constant or 0) < -1 else start
-        x = x.apply(Builder.slice, dim, start, end, step)
+        if step < 0 and (start.constant or 0) < -1:  # Python would take nothing from before 0.
+            start = Size.max(start, -x.shape[x.axis(dim)])
+        # Exporters write the largest integer for "to the end", in either direction.
+        stop = None if end.constant in (2**31 - 1, 2**63 - 1) else end
+        x = x.apply(Builder.slice, dim, start, stop, step)
     return x
 
 
