@@ -30,6 +30,7 @@ ContainerWriter::ContainerWriter(std::string path)
       aside_(path_beside(path_)),
       file_(open(aside_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   expect(file_.descriptor() >= 0);
+  if (struct stat old{}; stat(path_.c_str(), &old) == 0) fchmod(file_.descriptor(), old.st_mode);
   end_ = lseek(file_.descriptor(), model::kLabelBytes, SEEK_SET);  // The label comes last.
 }
 

@@ -159,6 +159,7 @@ def test_a_stopped_export_leaves_the_old_file_and_nothing_else(copy):
 
 def test_a_loaded_model_outlives_an_export_over_its_file(copy):
     path = copy(VERSION_1.read_bytes())
+    path.chmod(0o640)
     mode, model = stat.S_IMODE(path.stat().st_mode), load(path)
     small_model.export(path, ["portable"])
     small_model.check(model)
