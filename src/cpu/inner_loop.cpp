@@ -135,19 +135,10 @@ class InnerLoop {
       f_.out.open("");
       return step(block.print(length));
     }
-    // A piece is short, so a masked tail would be much of its work. Its last step goes back far
-    // enough to be a whole one, and a single step before that is not worth a loop.
-    if (is_cut() && !rest.is_constant() && !rest.varies() && may_repeat(effects) &&
+    // A piece is short, so a masked tail would be much of its work.
+    if (is_cut() && !rest.is_constant() && !length.varies() && may_repeat(effects) &&
         block.facts().proves(sym::at_most(width, length))) {
-      const std::string last = block.print(end - width);
-      f_.oracle.ask(sym::at_most(length, 2 * width))
-          ? f_.out.open("")
-          : f_.out.open("for (bool more = true; more; {} += {}, more = {} < {})", i, width, i,
-                        last);
-      step("", /*overlaps=*/true);
-      f_.out.line("{} = {};", i, last);
-      f_.out.open("");
-      return step("", /*overlaps=*/true);
+      return write_overlapping(length, block.print(end - width), width, step);
     }
     if (rest != 0 && has_whole_steps && masks_are_cheap() && !f_.is_large &&
         cost_along(f_, effects, var_) > tuning().costly_body) {
@@ -222,6 +213,24 @@ class InnerLoop {
     f_.out.line("count = index_min(({} < head ? head : {}) - {}, {});", i, stop, i, width);
     f_.out.line("if (count == 0) break;");
     step("count");
+  }
+
+  /// The last step goes back to `last`, so as to be a whole one. Entering a loop costs about as
+  /// much as a step, so where two steps are likely to do, the loop lies out of their way.
+  void write_overlapping(const Expr& length, const std::string& last, int width,
+                         const std::function<void(const std::string&, bool)>& step) {
+    const std::string i = Function::name(var_), next = format("{} += {}", i, width);
+    if (f_.oracle.hint(length) <= 2 * width) {
+      f_.out.open("");
+      step("", /*overlaps=*/true);
+      f_.out.open("for ({}; __builtin_expect({} < {}, 0); {})", next, i, last, next);
+    } else {
+      f_.out.open("for (bool more = true; more; {}, more = {} < {})", next, i, last);
+    }
+    step("", /*overlaps=*/true);
+    f_.out.line("{} = {};", i, last);
+    f_.out.open("");
+    step("", /*overlaps=*/true);
   }
 
   /// Whether carrying the effects out again at some points changes nothing.
