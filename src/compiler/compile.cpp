@@ -107,8 +107,7 @@ class Planner {
     plan_.definitions = oracle_.long_definitions();
     for (const sym::Cond& guard : choices_.size_class) oracle_.guard(guard);
     std::vector<sym::Cond> guards = oracle_.guards();
-    // Tests leave these out, to show that a plan is right without them, as an export relies on.
-    if (runtime::setting("FUSILE_TEST_NO_PREFERENCES").empty())
+    if (!oracle_.is_general)
       guards.insert(guards.end(), oracle_.preferences().begin(), oracle_.preferences().end());
     plan_.guards = without_weaker(guards);
     plan_.pinned = std::move(pinned);
@@ -190,6 +189,7 @@ runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
                       std::vector<int64_t> hints, const std::set<int>& changing,
                       const Choices& choices) {
   sym::Oracle oracle(std::move(hints));
+  oracle.is_general = !runtime::setting("FUSILE_TEST_NO_PREFERENCES").empty();
   return compile(graph, target, oracle, changing, choices);
 }
 

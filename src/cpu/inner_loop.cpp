@@ -36,7 +36,7 @@ class InnerLoop {
     const bool is_piece = is_cut() || (seam && seam->at && !seam->at->varies());
     const auto fits = [&](int lanes) {
       return (length.is_constant() || (is_piece && !length.varies())) &&
-             f_.oracle.ask(sym::at_most(length, lanes));
+             f_.oracle.exploits(sym::at_most(length, lanes));
     };
     if (fits(width)) {
       const int narrowest = width_ > 0 ? width : length.is_constant() ? 1 : std::max(width / 2, 1);
@@ -56,7 +56,8 @@ class InnerLoop {
         continue;
       }
       const auto settle = [&](const Expr& e) {
-        return f_.oracle.resolve(sym::simplify(e, block.facts()));
+        const Expr simple = sym::simplify(e, block.facts());
+        return f_.oracle.is_general ? simple : f_.oracle.resolve(simple);
       };
       const Expr from = is_after ? settle(max(begin, *seam->at)) : begin;
       const Expr to = is_after ? end : settle(min(end, *seam->at));
@@ -123,7 +124,7 @@ class InnerLoop {
     };
     Expr rest = sym::simplify(length % width, block.facts());
     // A tail would keep short rows from being streamed.
-    if (!f_.streamed.empty() && !rest.varies() && f_.oracle.ask(sym::equal(rest, 0))) rest = 0;
+    if (!f_.streamed.empty() && !rest.varies() && f_.oracle.exploits(sym::equal(rest, 0))) rest = 0;
     const bool has_whole_steps = !block.facts().proves(sym::less(length, width));
     const std::string left = format("{} - {}", stop, i);
 

@@ -47,7 +47,7 @@ Expr merge_interleaved_rows(kernel::Kernel& kernel, sym::Oracle& oracle) {
   }
   const Axis row = kernel.outer.back(), run = kernel.stages[0].axes.back();
   if (run.collides || !is_interleaved(kernel, row, run) ||
-      !oracle.ask(sym::at_most(run.extent, tuning().longest_interleaved_run))) {
+      !oracle.exploits(sym::at_most(run.extent, tuning().longest_interleaved_run))) {
     return 1;
   }
 

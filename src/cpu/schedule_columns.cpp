@@ -30,7 +30,7 @@ class Columns {
     } else {
       // Short rows are not cut, so that their seams stay where they are.
       const sym::Cond fits = sym::at_most(last.extent, block_);
-      if (items_.empty() ? f_.facts.proves(fits) : f_.oracle.ask(fits)) return;
+      if (items_.empty() ? f_.facts.proves(fits) : f_.oracle.exploits(fits)) return;
     }
     items_.push_back(f_.add_axis(ceil_div(last.extent, block_)));
     range_.begin = items_.back().var * block_;
@@ -165,7 +165,8 @@ class Columns {
     const Line line = add_line(dtype, op, steps);
     Line result = line;
     if (op == ir::Op::Add && ir::is_float(dtype) &&
-        !f_.oracle.ask(sym::at_most(kernel::count(stage.axes), tuning().limits.short_column))) {
+        !f_.oracle.exploits(
+            sym::at_most(kernel::count(stage.axes), tuning().limits.short_column))) {
       steps.carry.push_back(steps.before.back());
       result = add_line(dtype, op, steps);
       steps.after.push_back(set(result, f_.builder.apply(op, dtype, {result.value, line.value})));

@@ -42,7 +42,7 @@ class Coverage {
     if (const auto refusal = domain_.refusal_at(example))
       throw Error("the model does not take its example, {}: {}", domain_.describe(example),
                   *refusal);
-    add(example);
+    add(example, /*is_general=*/false);
   }
 
   /// Each is for the likely point that the plans so far suit least.
@@ -57,7 +57,7 @@ class Coverage {
       }
       const auto worst = std::ranges::max_element(misfits);
       if (*worst == 0 || (*worst != kNoPlan && most-- <= 0)) return;
-      add(points[worst - misfits.begin()]);
+      add(points[worst - misfits.begin()], /*is_general=*/*worst == kNoPlan);
     }
   }
 
@@ -113,10 +113,10 @@ class Coverage {
       if (count_broken(plan.guards, point) > 0) continue;
       if (widest == nullptr || plan.guards.size() < widest->guards.size()) widest = &plan;
     }
-    return widest != nullptr ? *widest : add(point);
+    return widest != nullptr ? *widest : add(point, /*is_general=*/true);
   }
 
-  const CoveringPlan& add(const Point& point) {
+  const CoveringPlan& add(const Point& point, bool is_general) {
     if (plans_.size() == kMostPlans) {
       throw Error(
           "the declared sizes need more than {} plans, and {} still has none. Narrow their ranges, "
@@ -124,11 +124,12 @@ class Coverage {
           kMostPlans, domain_.describe(point));
     }
     sym::Oracle oracle(domain_.hints_at(point));
+    oracle.is_general = is_general;
     CoveringPlan made{plan_at(point, oracle), domain_.in_sizes};
     made.in_sizes.define(made.plan.definitions);
     made.guards = in_sizes(oracle.guards(), made.in_sizes);
     made.preferences = in_sizes(oracle.preferences(), made.in_sizes);
-    ensure(count_broken(made.guards, point) + count_broken(made.preferences, point) == 0,
+    ensure(count_broken(made.guards, point) == 0,
            "a plan's guards hold for the sizes that it was made for");
     plans_.push_back(std::move(made));
     listener_(static_cast<int>(plans_.size()));

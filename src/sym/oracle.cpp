@@ -11,6 +11,13 @@ bool Oracle::ask(const Cond& cond, Facts& facts) { return answer(cond, facts, gu
 
 bool Oracle::prefers(const Cond& cond) { return answer(cond, preferred_, preferences_); }
 
+bool Oracle::exploits(const Cond& cond) {
+  if (!is_general || cond.expr.is_constant()) return ask(cond);
+  if (facts_.proves({simplify(cond.expr, facts_), cond.relation})) return true;
+  preferences_.push_back(!Cond{expand(cond.expr), cond.relation});
+  return false;
+}
+
 bool Oracle::answer(const Cond& cond, Facts& facts, std::vector<Cond>& answers) {
   ensure(!cond.expr.varies(), "a question is about sizes");
   if (cond.expr.is_constant()) return cond.holds_at(cond.expr.constant_part());

@@ -19,6 +19,8 @@ class Oracle {
   /// As `ask`, where the code for either answer is right at every size. Nothing is proved from the
   /// answer, so an exported plan can serve sizes that would have had the other.
   bool prefers(const Cond& cond);
+  /// As `ask`, where the code for a no is right at every size, and that for a yes is a shortcut.
+  bool exploits(const Cond& cond);
   /// Guards by a condition that holds, and of which no proof will be needed.
   void guard(const Cond& cond) { guards_.push_back({expand(cond.expr), cond.relation}); }
   /// The value of `e`, which the plan is then tied to.
@@ -41,6 +43,10 @@ class Oracle {
   /// Expanded.
   const std::vector<Cond>& guards() const { return guards_; }
   const std::vector<Cond>& preferences() const { return preferences_; }
+
+  /// Whether the plan is to serve as many sizes as it can. It then takes only the shortcuts that
+  /// need no guard, and prefers the sizes that have none.
+  bool is_general = false;
 
  private:
   bool answer(const Cond& cond, Facts& facts, std::vector<Cond>& answers);
