@@ -1,6 +1,7 @@
 #include "cpu/inner_loop.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/tuning.h"
 #include "sym/simplify.h"
@@ -230,7 +231,10 @@ class InnerLoop {
     step("", /*overlaps=*/true);
     f_.out.line("{} = {};", i, last);
     f_.out.open("");
+    // Its lines are mostly those of the step before, so it prefetches none.
+    const Lookahead ahead = std::exchange(ahead_, {});
     step("", /*overlaps=*/true);
+    ahead_ = ahead;
   }
 
   /// Whether carrying the effects out again at some points changes nothing.
