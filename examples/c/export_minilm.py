@@ -20,7 +20,7 @@ class Embedder(torch.nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.bert = transformers.AutoModel.from_pretrained(MODEL, add_pooling_layer=False)
+        self.bert = transformers.AutoModel.from_pretrained(MODEL)
 
     def forward(self, input_ids, attention_mask):
         hidden = self.bert(input_ids, attention_mask=attention_mask).last_hidden_state

@@ -208,6 +208,28 @@ def test_images_may_come_in_any_layout(loaded):
     assert ours(images)[0].is_contiguous()
 
 
+def test_pytorchs_own_layers(loaded):
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+            self.recurrent = nn.LSTM(16, 16, batch_first=True)
+
+        def forward(self, x):
+            return self.recurrent(self.encoder(x))[0]
+
+    model = Layers().eval()
+    ours = loaded(program_of(model, [torch.randn(2, 3, 16)], ({0: Dim.AUTO},)))
+    for batch in (1, 4):
+        assert_like_eager(ours, model, torch.randn(batch, 3, 16))
+
+
+def test_size_arithmetic_must_not_overflow(tmp_path):
+    program = program_of(lambda x, n: x + n**3 % 7, [torch.ones(2), 5], [None, Dim.DYNAMIC])
+    with pytest.raises(Error, match="may not fit 64 bits"):
+        fusile.export(program, tmp_path / "m.fusile")
+
+
 def test_flex_attention(loaded):
     from torch.nn.attention.flex_attention import flex_attention
 

@@ -130,20 +130,30 @@ def _rules_out_0_or_1(guard: Any, counts: set[sympy.Expr]) -> bool:
     an op that does need more elements has a requirement of its own."""
 
     def is_count(expr: sympy.Expr) -> bool:
-        if type(expr).__name__ == "Max" and len(expr.args) == 2 and expr.args[0] == 1:
-            return is_count(expr.args[1])  # as it is in a stride
         return expr.expand() in counts or (expr.is_Mul and all(f in counts for f in expr.args))
 
+    def is_zero_only_there(expr: sympy.Expr) -> bool:
+        return any(is_count(sign * expr + special) for sign in (1, -1) for special in (0, 1))
+
+    guard = guard.replace(_is_at_least_one, lambda most: most.args[1])
     if isinstance(guard, sympy.Ne):
         left = guard.lhs
         if type(left).__name__.endswith("Mod") and left.args[0] == 1 and guard.rhs == 0:
             return is_count(left.args[1])
-        differences = left - guard.rhs, guard.rhs - left
-        return any(is_count(d + special) for d in differences for special in (0, 1))
+        # Two strides differ by a multiple of such a term.
+        factors = sympy.Mul.make_args(sympy.factor_terms(left - guard.rhs))
+        return is_zero_only_there(left - guard.rhs) or all(
+            factor.is_number or is_zero_only_there(factor) for factor in factors
+        )
     if isinstance(guard, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
         is_strict = isinstance(guard, sympy.Gt | sympy.Lt)
         return is_count(guard.gts - guard.lts + (1 if is_strict else 2))
     return False
+
+
+def _is_at_least_one(expr: Any) -> bool:
+    """A stride has `max(1, n)` for an extent `n`."""
+    return type(expr).__name__ == "Max" and len(expr.args) == 2 and bool(expr.args[0] == 1)
 
 
 def _conjuncts(guards: Iterable[Any]) -> Iterator[Any]:

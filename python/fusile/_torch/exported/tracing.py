@@ -59,6 +59,9 @@ class _Replay(fx.Interpreter):
         if target is aten.slice.Tensor:
             args = _with_clamped_bounds(*args)
         args, kwargs = fx.node.map_aggregate((args, kwargs), _on_cpu)
+        if getattr(target, "overloadpacket", None) is aten.lstm:  # It would become oneDNN's op.
+            with torch.backends.mkldnn.flags(False, None, None, None):
+                return target(*args, **kwargs)
         return (self._substitute or target)(*args, **kwargs)
 
 
