@@ -40,7 +40,7 @@ class Step(torch.nn.Module):
 
     def __init__(self, llama, context):
         super().__init__()
-        self.body, self.head = llama.model, llama.lm_head
+        self.body, self.head, self.context = llama.model, llama.lm_head, context
         self.keys, self.values = (
             torch.nn.ModuleList(Cache(llama.config, context, llama.dtype) for _ in self.body.layers)
             for _ in range(2)
@@ -82,7 +82,7 @@ def quantise(llama, bits, activations=True):
 
 
 def traced(step):
-    sizes = {"tokens": {0: Dim.DYNAMIC}, "position": Dim.DYNAMIC}
+    sizes = {"tokens": {0: Dim("length", min=1, max=step.context)}, "position": Dim.DYNAMIC}
     return torch.export.export(step, (torch.zeros(8, dtype=torch.int64), 8), dynamic_shapes=sizes)
 
 

@@ -172,6 +172,13 @@ def test_a_refused_export_leaves_the_old_file(tmp_path, source, settings, error,
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_source_is_not_replaced(tmp_path):
+    (path := tmp_path / "m.onnx").write_text("old")
+    with pytest.raises(Error, match="would replace"):
+        fusile.export(path, str(path))
+    assert path.read_text() == "old"
+
+
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(Error, match="nowhere"):
         fusile.export(defined(scaled), tmp_path / "nowhere" / "m.fusile")

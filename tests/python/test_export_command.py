@@ -67,7 +67,7 @@ def test_inspect_lists_ports_ranges_and_targets_as_text(exported, capsys):
 
 
 def test_bench_times_each_kernel_at_the_given_sizes(exported, capsys):
-    assert main(["bench", exported, "tokens.shape[0]=40", "--repeats", "3", "--device", "cpu"]) == 0
+    assert main(["bench", exported, "--repeats", "3", "--sizes", "tokens.shape[0]=40"]) == 0
     printed = capsys.readouterr().out
     assert "tokens.shape[0]=40" in printed and "the median of 3" in printed
     assert re.search(r"fused_\w*exp\w* +1 +[\d.]+ .?s +\d+%", printed)
@@ -84,8 +84,8 @@ def test_bench_times_each_kernel_at_the_given_sizes(exported, capsys):
         ("export {saved} -o {folder}/nowhere/m", "nowhere"),
         ("inspect {saved}", "scorer.pt2"),
         ("inspect {folder}/\x1b[2J", r"\x1b[2J"),
-        ("bench {exported} rows=3", "no size 'rows'"),
-        ("bench {exported} tokens.shape[0]=65", "between 1 and 64"),
+        ("bench {exported} --sizes rows=3", "no size 'rows'"),
+        ("bench {exported} --sizes tokens.shape[0]=65", "between 1 and 64"),
     ],
 )
 def test_an_error_is_one_message_and_status_1(saved, exported, tmp_path, capsys, words, message):
@@ -97,7 +97,9 @@ def test_an_error_is_one_message_and_status_1(saved, exported, tmp_path, capsys,
     assert "Traceback" not in errors and "\x1b" not in errors
 
 
-@pytest.mark.parametrize("words", ["polish", "export", "bench m rows", "bench m --threads 0"])
+@pytest.mark.parametrize(
+    "words", ["polish", "export", "bench m --sizes rows", "bench m --threads 0"]
+)
 def test_wrong_usage_has_status_2(words, capsys):
     with pytest.raises(SystemExit) as raised:
         main(words.split())

@@ -55,11 +55,11 @@ class Remembering(nn.Module):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_cache_is_state_that_fills_up_to_its_end(loaded, form):
     model = Remembering()
-    dims = ({0: Dim.DYNAMIC}, Dim.DYNAMIC)
+    dims = ({0: Dim("rows", min=1, max=20)}, Dim.DYNAMIC)
     ours = loaded(FORMS[form](program_of(model, (torch.randn(3, 16), 4), dims)))
     for start, length in [(0, 1), (1, 5), (6, 1), (7, 13)]:
         assert_like_eager(ours, model, torch.randn(length, 16), start)
-    with pytest.raises(Error, match=r"start is 15 and x.shape\[0\] is 6"):
+    with pytest.raises(Error, match=r"(rows|x.shape\[0\]) is 6"):
         ours(torch.randn(6, 16), 15)
 
 
@@ -83,7 +83,7 @@ def test_a_size_of_one_gives_eagers_results(loaded):
 
     ours = loaded(program_of(function, [torch.randn(5, 4)], [{0: Dim.AUTO}]))
     assert ours.sizes == {"inputs_0.shape[0]": range(1, 2**31)}
-    for rows in (1, 2, 7):
+    for rows in (1, 3, 7):
         assert_like_eager(ours, function, torch.randn(rows, 4))
 
 
@@ -133,11 +133,48 @@ def test_a_branch_on_sizes_is_checked_in_each_call(loaded, strict):
         ours(torch.ones(2), torch.ones(4))
 
 
+@pytest.mark.parametrize(
+    ("function", "dim", "rows", "message"),
+    [
+        (
+            lambda x: x - x.mean(0) if x.shape[0] > 1 else x,
+            Dim("n", min=2, max=9),
+            1,
+            "from 2 to 9",
+        ),
+        (lambda x: x[1:] + 1 if x.shape[0] == 2 else x[1:] * 2, Dim.DYNAMIC, 2, "is 2"),
+        (lambda x: x.squeeze(0).sum(0), Dim("n", min=1), 1, "squeeze"),
+        (lambda x: x[1:].squeeze().sum(0), Dim.DYNAMIC, 2, "squeeze"),
+        (lambda x: x.clone().copy_(x).select_scatter(x[0], 0, -2), Dim.DYNAMIC, 1, "index -2"),
+        (lambda x: x[-2], Dim.DYNAMIC, 1, "index -2 is out of range"),
+    ],
+)
+def test_a_size_that_the_trace_is_wrong_for_is_refused(loaded, function, dim, rows, message):
+    ours = loaded(saved_and_read(program_of(function, [torch.randn(4, 3)], [{0: dim}])))
+    assert_like_eager(ours, function, torch.randn(5, 3))
+    with pytest.raises(Error, match=message):
+        ours(torch.randn(rows, 3))
+
+
+def test_one_example_for_two_inputs_is_refused(tmp_path):
+    x = torch.ones(3)
+    with pytest.raises(Error, match="inputs_0 and inputs_1 were traced with the same tensor"):
+        fusile.export(program_of(torch.sub, [x, x]), tmp_path / "m.fusile")
+
+
+def test_outputs_whose_names_collide_are_numbered(loaded):
+    negated = torch.tensor([1j, 2j]).conj().imag
+    model = Function(lambda w, x: {"a.b": x * w, "a": {"b": -x}}, w=negated)
+    ours = loaded(program_of(model, [torch.ones(2)]))
+    assert [port.name for port in ours.outputs] == ["output_0", "output_1"]
+    assert [y.tolist() for y in ours(torch.ones(2))] == [[-1, -2], [-1, -1]]
+
+
 def test_python_numbers_are_computed_in_the_file(loaded):
     def function(x, scale):
         rows = x.shape[0]
         larger = F.interpolate(x.T[None], scale_factor=1.5)
-        halves = x.new_ones(math.ceil(rows / 2))
+        halves = x.new_ones(math.ceil(rows / 2) + 1)
         return x / rows**0.5 + rows // 3, larger, halves, x * scale.item(), 2 * rows, rows > 2, 7
 
     inputs = torch.randn(6, 4), torch.tensor(0.5)
@@ -150,10 +187,10 @@ def test_assertions_on_data_are_checked(loaded):
     def function(x, count):
         torch._assert_async((x >= 0).all(), "a value is negative")
         torch._check(count.item() < 5)
-        return x.sqrt()
+        return x[:0], x.sqrt()
 
     ours = loaded(program_of(function, [torch.ones(3), torch.tensor(1)]))
-    assert ours(torch.full([3], 4.0), torch.tensor(4))[0].tolist() == [2] * 3
+    assert ours(torch.full([3], 4.0), torch.tensor(4))[1].tolist() == [2] * 3
     with pytest.raises(Error, match="a value is negative"):
         ours(-torch.ones(3), torch.tensor(4))
     with pytest.raises(Error, match="assertion failed"):
@@ -274,7 +311,9 @@ def test_quantised_weights_stay_narrow(tmp_path, kind, form):
 def test_cuda_code_runs_on_the_simulator(loaded, target):
     model = Remembering()
     program = program_of(
-        copy.deepcopy(model), (torch.randn(3, 16), 4), ({0: Dim.DYNAMIC}, Dim.DYNAMIC)
+        copy.deepcopy(model),
+        (torch.randn(3, 16), 4),
+        ({0: Dim("rows", min=1, max=20)}, Dim.DYNAMIC),
     )
     ours = loaded(program, cpu=[], cuda=[80])
     assert ours.target == "sm_80"

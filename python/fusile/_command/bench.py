@@ -26,8 +26,9 @@ def _assignment(text: str) -> tuple[str, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a .fusile file that you trust")
     parser.add_argument(
-        "sizes",
-        nargs="*",
+        "--sizes",
+        nargs="+",
+        default=[],
         type=_assignment,
         metavar="NAME=SIZE",
         help="sizes, as `fusile inspect` names them; by default those that were traced",

@@ -60,10 +60,19 @@ def _read_program(path: Path) -> Any:
         if word in text:
             with contextlib.suppress(ImportError):
                 importlib.import_module(library)
-    logging.getLogger("torch.export").setLevel(logging.ERROR)  # It logs a failure's traceback.
+    causes: list[object] = []
+
+    def keep_cause(record: logging.LogRecord) -> bool:
+        """PyTorch logs why it cannot read a file, with a traceback, and raises something else."""
+        causes.extend(record.exc_info[1:2] if record.exc_info else [])
+        return not record.exc_info
+
+    logging.getLogger("torch.export").addFilter(keep_cause)
     try:
         with path.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:  # PyTorch raises many kinds.
-        cause = error.__cause__ or error.__context__ or error
+        cause = causes[0] if causes else error
         raise Error(f"PyTorch cannot read {path}: {str(cause).strip()}") from None
+    finally:
+        logging.getLogger("torch.export").removeFilter(keep_cause)

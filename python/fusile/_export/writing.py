@@ -5,7 +5,7 @@ import os
 import sys
 
 from fusile import _progress
-from fusile._core import Exporter
+from fusile._core import Error, Exporter
 from fusile._definition.definition import FusionDefinition
 from fusile._export import definitions, targets
 from fusile._export.lowered import Source
@@ -17,7 +17,11 @@ def write(
     chosen, lines = targets.choose(cpu, cuda), _progress.on_a_terminal()
 
     def report(target: str, stage: str, done: int, total: int) -> None:
-        lines.show(f"Fusile is exporting for {target}: {stage}, {done} of {total}")
+        share = f"{done} of {total}" if total else f"{done} so far"
+        lines.show(f"Fusile is exporting for {target}: {stage}, {share}")
+
+    if isinstance(source, str | os.PathLike) and os.path.realpath(source) == os.path.realpath(path):
+        raise Error(f"the output would replace {source}. Name another file.")
 
     exporter = Exporter(os.fsdecode(path))  # first, so that a bad path wastes no work
     try:

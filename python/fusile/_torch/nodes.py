@@ -76,7 +76,7 @@ def source_line(node: fx.Node) -> str | None:
 @functools.lru_cache(maxsize=1024)
 def last_user_line(stack_trace: str) -> str | None:
     for path, line, code in reversed(_FRAME.findall(stack_trace)):
-        if not Path(path).is_relative_to(_TORCH):
+        if not Path(path).is_relative_to(_TORCH) and not path.startswith("<eval_with_key>"):
             return f"{Path(path).name}:{line}  {code}".rstrip()
     return None
 

@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -35,6 +36,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_ONE_EXTENT = re.compile(r"L\S+\.size\(\)\[\d+\] \S+ \d+")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "max": lambda *numbers: functools.reduce(torch.sym_max, numbers),
@@ -47,13 +49,28 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def inherit(program: torch.export.ExportedProgram, signature: Signature) -> list[Any]:
-    """The program's guards on our symbols, which the second trace then takes for granted too."""
+    """The program's guards on our symbols, which the second trace then takes for granted too.
+
+    PyTorch records some that only restate that no extent is 1, and those are left out. Any other
+    may come from a branch in the model.
+    """
     graphs = [m.graph for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
     counts = _counts(graphs, signature.replacements())
-    read = _conjuncts(_read(program, signature))
-    kept = [guard for guard in read if not _rules_out_0_or_1(guard, counts)]
     env = signature.mode.shape_env
-    kept = [guard for guard in kept if not statically_known_true(env.create_symboolnode(guard))]
+    from_two = {symbol: symbol + 1 for symbol in signature.may_be_one}
+
+    def always_holds(guard: Any) -> bool:
+        return statically_known_true(env.create_symboolnode(guard))
+
+    kept = []
+    for source, whole in _read(program, signature):
+        # A usual trace does not record `x.shape[0] > 1`. One that does has allowed for 1.
+        is_deliberate = _ONE_EXTENT.fullmatch(source) is not None
+        for guard in _conjuncts([whole]):
+            is_special = _rules_out_0_or_1(guard, counts)
+            is_restated = is_special and always_holds(guard.xreplace(from_two))
+            if (is_deliberate or not is_restated) and not always_holds(guard):
+                kept.append(guard)
     for guard in kept:
         if guard.subs(signature.examples()) is sympy.true:
             env.evaluate_expr(guard)
@@ -61,21 +78,21 @@ def inherit(program: torch.export.ExportedProgram, signature: Signature) -> list
 
 
 def after_tracing(inherited: list[Any], signature: Signature, graph: fx.Graph) -> list[Any]:
-    """Those of both traces."""
+    """Those of both traces. The second ran only ops, and none of the model's own branches."""
     counts = _counts([graph], {})
     added = _conjuncts(guard.expr for guard in signature.mode.shape_env.guards)
     kept = [guard for guard in added if not _rules_out_0_or_1(guard, counts)]
     return [guard for guard in dict.fromkeys(inherited + kept) if guard is not sympy.true]
 
 
-def _read(program: torch.export.ExportedProgram, signature: Signature) -> Iterator[Any]:
+def _read(program: torch.export.ExportedProgram, signature: Signature) -> Iterator[tuple[str, Any]]:
     """Leaves out those about strides, since a file chooses its own."""
     arguments = signature.by_source()
     for source in internals.guards_as_source(program):
         if ".stride()" in source or ".storage_offset()" in source:
             continue
         try:
-            yield expr_of(_evaluate(ast.parse(source, mode="eval").body, arguments))
+            yield source, expr_of(_evaluate(ast.parse(source, mode="eval").body, arguments))
         except (LookupError, SyntaxError):
             raise Error(
                 f"the program holds only where {source}, which a file cannot check. "
@@ -125,30 +142,33 @@ def _counts(graphs: Iterable[fx.Graph], symbols: dict[Any, Any]) -> set[sympy.Ex
     return {n.xreplace(symbols).expand() for n in products.union(*shapes) if n.free_symbols}
 
 
+def _is_count(expr: sympy.Expr, counts: set[sympy.Expr]) -> bool:
+    return expr.expand() in counts or (expr.is_Mul and all(f in counts for f in expr.args))
+
+
 def _rules_out_0_or_1(guard: Any, counts: set[sympy.Expr]) -> bool:
     """PyTorch asks that of extents to choose strides and shortcuts. Our kernels need neither, and
     an op that does need more elements has a requirement of its own."""
 
-    def is_count(expr: sympy.Expr) -> bool:
-        return expr.expand() in counts or (expr.is_Mul and all(f in counts for f in expr.args))
-
     def is_zero_only_there(expr: sympy.Expr) -> bool:
-        return any(is_count(sign * expr + special) for sign in (1, -1) for special in (0, 1))
+        return any(_is_count(sign * expr + n, counts) for sign in (1, -1) for n in (0, 1))
 
     guard = guard.replace(_is_at_least_one, lambda most: most.args[1])
-    if isinstance(guard, sympy.Ne):
-        left = guard.lhs
-        if type(left).__name__.endswith("Mod") and left.args[0] == 1 and guard.rhs == 0:
-            return is_count(left.args[1])
-        # Two strides differ by a multiple of such a term.
-        factors = sympy.Mul.make_args(sympy.factor_terms(left - guard.rhs))
-        return is_zero_only_there(left - guard.rhs) or all(
-            factor.is_number or is_zero_only_there(factor) for factor in factors
-        )
-    if isinstance(guard, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
-        is_strict = isinstance(guard, sympy.Gt | sympy.Lt)
-        return is_count(guard.gts - guard.lts + (1 if is_strict else 2))
-    return False
+    if not isinstance(guard, sympy.Ne):
+        return _asks_for_two(guard, counts)
+    left = guard.lhs
+    # Two strides differ by a multiple of such a term.
+    factors = sympy.Mul.make_args(sympy.factor_terms(left - guard.rhs))
+    return is_zero_only_there(left - guard.rhs) or all(
+        factor.is_number or is_zero_only_there(factor) for factor in factors
+    )
+
+
+def _asks_for_two(guard: Any, counts: set[sympy.Expr]) -> bool:
+    if not isinstance(guard, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
+        return False
+    is_strict = isinstance(guard, sympy.Gt | sympy.Lt)
+    return _is_count(guard.gts - guard.lts + (1 if is_strict else 2), counts)
 
 
 def _is_at_least_one(expr: Any) -> bool:
@@ -158,4 +178,14 @@ def _is_at_least_one(expr: Any) -> bool:
 
 def _conjuncts(guards: Iterable[Any]) -> Iterator[Any]:
     for guard in guards:
-        yield from _conjuncts(guard.args) if isinstance(guard, sympy.And) else [guard]
+        if isinstance(guard, sympy.And):
+            yield from _conjuncts(guard.args)
+        elif isinstance(guard, sympy.Ne) and guard.rhs == 0 and _is_one_modulo(guard.lhs):
+            yield sympy.Ne(guard.lhs.args[1], 1)
+        else:
+            yield guard
+
+
+def _is_one_modulo(expr: Any) -> bool:
+    """A view of `n` elements asks whether `1 % n` is 0."""
+    return type(expr).__name__.endswith("Mod") and bool(expr.args[0] == 1)

@@ -1,10 +1,12 @@
 """An exported program's inputs and outputs, and the ranges of its sizes."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
+from torch import fx
 from torch.export.graph_signature import InputKind, OutputKind
 
 from fusile._core import Error, Extent
@@ -45,12 +47,14 @@ class Signature:
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         self.mode = internals.new_fake_mode()
         self.names: dict[sympy.Expr, str] = {}  # of our symbols, and of the inputs' extents
+        self.may_be_one: list[sympy.Symbol] = []  # extents that the program took to be 2 or more
         self._program = program
         self._symbols: dict[sympy.Symbol, tuple[sympy.Symbol, int]] = {}
 
         placeholders = program.graph.find_nodes(op="placeholder")
         pairs = list(zip(program.graph_signature.input_specs, placeholders, strict=True))
         given = {s.arg.name: nodes.example(n) for s, n in pairs if s.kind == InputKind.USER_INPUT}
+        _check_distinct(program, [n for s, n in pairs if s.kind == InputKind.USER_INPUT])
         self._declare_symbols(given)
         self.arguments = [self._argument(spec, nodes.example(node)) for spec, node in pairs]
         self.inputs = [each for each in self.arguments if isinstance(each, Input)]
@@ -82,7 +86,8 @@ class Signature:
         paths = internals.leaf_paths(self._program.call_spec.out_spec)
         names = [".".join(path) for path in paths]
         plain = numbered("output", len(names))
-        return [n if n[:1].isidentifier() else p for n, p in zip(names, plain, strict=True)]
+        names = [n if n[:1].isidentifier() else p for n, p in zip(names, plain, strict=True)]
+        return names if len(set(names)) == len(names) else plain
 
     def mutation_targets(self) -> list[int | None]:
         """For each result of the graph, the argument whose new value it is. A program has such
@@ -116,33 +121,35 @@ class Signature:
                     )
                 example = int(solved[0].subs(here, size.node.hint or 0))
                 name = internals.dim_name(size, symbol)
-                least, most = self._range(symbol, label in given, is_declared=name is not None)
+                least, most = self._range(symbol, expr)
                 if abs(example) > LARGEST_SIZE:
                     raise Error(f"{label} was traced at {example}. A file's sizes have 31 bits.")
-                if label not in given:  # An example of 1 would have the trace hold only for 1.
-                    example = max(example, 2)
+                if label not in given:
+                    # PyTorch gives [2, inf) to an extent that was declared with no bounds.
+                    is_unbounded = (least, most, name) == (2, LARGEST_SIZE, None)
+                    least = 1 if is_unbounded else max(least, 1)
+                    example = max(example, 2)  # A trace at 1 would hold only for 1.
                 example = min(max(example, least), most)
                 ours = internals.new_symbol(self.mode.shape_env, str(symbol), example, least, most)
                 self._symbols[symbol] = ours.node.expr, example
+                if label not in given and least == 1:
+                    self.may_be_one.append(ours.node.expr)
                 self.names[ours.node.expr] = name or str(solved[0])
             if expr.free_symbols and (own := self._ours(size).node.expr) not in self.names:
                 named = {s: sympy.Symbol(self.names[s]) for s in own.free_symbols}
                 is_plain = all(str(s).isidentifier() for s in named.values())
                 self.names[own] = str(own.xreplace(named)) if is_plain else label
 
-    def _range(self, symbol: sympy.Symbol, is_integer: bool, is_declared: bool) -> tuple[int, int]:
-        bounds = self._program.range_constraints.get(symbol)
-        lower, upper = (bounds.lower, bounds.upper) if bounds else (0, LARGEST_SIZE)
-        least = int(lower) if lower > -LARGEST_SIZE else -LARGEST_SIZE
-        most = int(upper) if upper < LARGEST_SIZE else LARGEST_SIZE
-        # PyTorch traces as if no extent were 0 or 1, and so gives 2 where the user gave no bound.
-        is_own_bound = least > 2 or (least == 2 and is_declared and self._is_extent(symbol))
-        return least if is_integer or is_own_bound else 1, most
-
-    def _is_extent(self, symbol: sympy.Symbol) -> bool:
-        examples = map(nodes.example, self._program.graph.find_nodes(op="placeholder"))
-        sizes = (size for x in examples for _, size in _labelled_sizes("", x))
-        return any(isinstance(size, torch.SymInt) and size.node.expr == symbol for size in sizes)
+    def _range(self, symbol: sympy.Symbol, expr: sympy.Expr) -> tuple[int, int]:
+        """That of the symbol, as far as it keeps an input's size `expr` in its declared range."""
+        bounds = self._program.range_constraints.get(expr)
+        if bounds is None:
+            return 0, LARGEST_SIZE
+        step, offset = (int(expr.coeff(symbol, power)) for power in (1, 0))
+        least, most = (
+            int(max(-LARGEST_SIZE, min(b, LARGEST_SIZE))) for b in (bounds.lower, bounds.upper)
+        )
+        return -((offset - least) // step), min((most - offset) // step, LARGEST_SIZE)
 
     def _ours(self, size: Any) -> Any:
         if not isinstance(size, torch.SymInt):
@@ -185,6 +192,18 @@ class Signature:
         with self.mode:
             fake = torch.empty_permuted(sizes, order, dtype=example.dtype, device="cpu")
         return Input(name, fake, exprs, extents, order)
+
+
+def _check_distinct(program: torch.export.ExportedProgram, inputs: list[fx.Node]) -> None:
+    """Given one tensor for two inputs, PyTorch traces a program that reads only one of them."""
+    examples = internals.tree_leaves(program.example_inputs)
+    pairs = zip(inputs, examples, strict=True) if len(examples) == len(inputs) else ()
+    for (a, x), (b, y) in itertools.combinations(pairs, 2):
+        if x is y and isinstance(x, torch.Tensor) and not (a.users and b.users):
+            raise Error(
+                f"inputs {a.name} and {b.name} were traced with the same tensor, so the program "
+                "ignores one of them. Trace it with a tensor for each."
+            )
 
 
 def expr_of(number: Any) -> Any:

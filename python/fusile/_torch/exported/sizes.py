@@ -71,6 +71,13 @@ class DeclaredSymbols(Symbols):
         message = f"the model was exported for {self._spelled(guard)}, but {values}."
         self._b.require(cond, message, [self.of(symbol) for symbol in symbols])
 
+    def require_unsqueezed(self, extent: sympy.Expr) -> None:
+        message = (
+            f"{self._spelled(extent)} is 1, so `squeeze` would drop an axis that the model was "
+            "exported with. Have the model squeeze only its fixed axes."
+        )
+        self._b.require(~Cond.equal(self.of(extent), 1), message)
+
     def truth(self, guard: Any) -> Size:
         """1 where it holds, and 0 elsewhere."""
         if guard in (sympy.true, sympy.false):

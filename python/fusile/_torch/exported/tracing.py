@@ -30,17 +30,24 @@ class Traced:
     names: dict[Any, str]  # of symbols
     env: Any  # the ShapeEnv that has their ranges
     guards: list[Any]
+    squeezed: list[Any]  # extents whose axes `squeeze` has kept, and would drop at 1
     output_names: list[str]
 
 
 class _Replay(fx.Interpreter):
     """Runs a graph on the CPU, whatever it was traced on, and with Fusile's attention."""
 
-    def __init__(self, module: fx.GraphModule, substitutes: dict[fx.Node, Any]) -> None:
+    def __init__(
+        self, module: fx.GraphModule, substitutes: dict[fx.Node, Any], squeezed: dict[Any, None]
+    ) -> None:
         super().__init__(module)
         self._substitutes = substitutes
+        self._squeezed = squeezed
         self.extra_traceback = False
         self._substitute: Any = None
+
+    def _inner(self, module: fx.GraphModule) -> "_Replay":
+        return _Replay(module, self._substitutes, self._squeezed)
 
     def run_node(self, node: fx.Node) -> Any:
         self._substitute = self._substitutes.get(node)
@@ -49,17 +56,20 @@ class _Replay(fx.Interpreter):
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with_gradient_mode, with_autocast = internals.mode_wrappers()
         if target is with_gradient_mode:
-            return _Replay(args[1], self._substitutes).run(*args[2:])
+            return self._inner(args[1]).run(*args[2:])
         if target is with_autocast:
             device, dtype, is_enabled, _, body = args[:5]
             if is_enabled and device != "cpu":
                 raise Error(f"the program uses autocast on {device}. Cast the model instead.")
             with torch.autocast("cpu", dtype if is_enabled else None, is_enabled, False):
-                return _Replay(body, self._substitutes).run(*args[5:])
+                return self._inner(body).run(*args[5:])
         if target is aten.slice.Tensor:
             args = _with_clamped_bounds(*args)
         args, kwargs = fx.node.map_aggregate((args, kwargs), _on_cpu)
-        if getattr(target, "overloadpacket", None) is aten.lstm:  # It would become oneDNN's op.
+        packet = getattr(target, "overloadpacket", None)
+        if packet in (aten.squeeze, aten.squeeze_, aten.squeeze_copy):
+            self._squeezed |= dict.fromkeys(_symbolic_extents(*args, **kwargs))
+        if packet is aten.lstm:  # It would become oneDNN's op.
             with torch.backends.mkldnn.flags(False, None, None, None):
                 return target(*args, **kwargs)
         return (self._substitute or target)(*args, **kwargs)
@@ -67,6 +77,12 @@ class _Replay(fx.Interpreter):
 
 def _on_cpu(argument: Any) -> Any:
     return torch.device("cpu") if isinstance(argument, torch.device) else argument
+
+
+def _symbolic_extents(x: torch.Tensor, dim: Any = None) -> list[Any]:
+    dims = range(x.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
+    extents: list[Any] = [x.shape[each] for each in dims] if x.dim() else []
+    return [extent.node.expr for extent in extents if isinstance(extent, torch.SymInt)]
 
 
 def _with_clamped_bounds(x: torch.Tensor, dim: int = 0, *rest: Any) -> tuple[Any, ...]:
@@ -88,7 +104,8 @@ class _Flat(torch.nn.Module):
         super().__init__()
         parts = [m for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
         substitutes = {n: attention.substitute(n) for part in parts for n in part.graph.nodes}
-        self._replay = functools.partial(_Replay, program.graph_module, substitutes)
+        self.squeezed: dict[Any, None] = {}
+        self._replay = functools.partial(_Replay, program.graph_module, substitutes, self.squeezed)
         self._signature = signature
         self.output_names: list[str] = []
         self.sources: list[Input | Held] = []
@@ -129,7 +146,14 @@ def _identity(tensor: torch.Tensor) -> object:
         return tuple(map(_identity, parts))
     if tensor.layout != torch.strided or tensor.is_meta or internals.is_fake(tensor):
         return id(tensor)
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj()
+    return (
+        tensor.data_ptr(),
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+        tensor.is_conj(),
+        tensor.is_neg(),
+    )
 
 
 def _new_tensor(name: str, result: Any) -> torch.Tensor:
@@ -152,6 +176,7 @@ def _on_host(held: Held) -> torch.Tensor:
     if tensor.is_meta or internals.is_fake(tensor):
         raise Error(f"{held.name} has no values. Export a model whose weights are loaded.")
     tensor = tensor.detach() if tensor.is_cpu else tensor.detach().cpu()
+    tensor = tensor.resolve_neg() if tensor.is_neg() else tensor
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
@@ -219,6 +244,7 @@ def _trace(program: torch.export.ExportedProgram) -> Traced:
         signature.names,
         signature.mode.shape_env,
         conditions,
+        [extent for extent in flat.squeezed if not extent.is_number],
         flat.output_names,
     )
 

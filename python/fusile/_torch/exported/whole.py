@@ -1,6 +1,7 @@
 """Lowers all of a traced program into one graph, or lists the ops that stand in the way."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -57,7 +58,10 @@ class _Whole(Translation):
         self._declare_inputs(traced.inputs)
         for node, held in traced.state.items():
             self._declare_state(node, held)
-        self._require(traced.guards)
+        for extent in traced.squeezed:
+            self._require(self._symbols.require_unsqueezed, extent)
+        for guard in traced.guards:
+            self._require(self._symbols.require, guard)
         for node in graph.nodes:
             if node.op == "call_function":
                 self._try(node)
@@ -70,7 +74,9 @@ class _Whole(Translation):
             raise Error("the program returns no array, and updates none.")
         for node, holds, message in self._assertions:
             self._enter(node)
-            results[0] = results[0].checked(holds, message)
+            # A checked update would rewrite all of its tensor, so outputs are preferred.
+            count = len(returned) or len(results)
+            results[:count] = [result.checked(holds, message) for result in results[:count]]
         for result in results[: len(returned)]:
             self._b.output(result.value)
         for target, result in zip(self._updates, results[len(returned) :], strict=True):
@@ -115,14 +121,13 @@ class _Whole(Translation):
         self._tensors[node] = self._b.input(CORE_DTYPES[tensor.dtype], tensor.shape)
         self._values[node] = Tensor(self._b, self._tensors[node])
 
-    def _require(self, guards: list[Any]) -> None:
-        for guard in guards:
-            try:
-                self._symbols.require(guard)
-            except DependsOnData:
-                pass  # It has an assertion in the graph.
-            except Unsupported as refusal:
-                raise Error(f"a condition of the trace cannot be checked: {refusal}.") from None
+    def _require(self, add: Callable[[Any], None], subject: Any) -> None:
+        try:
+            add(subject)
+        except DependsOnData:
+            pass  # It has an assertion in the graph, or its op is refused.
+        except Unsupported as refusal:
+            raise Error(f"a condition of the trace cannot be checked: {refusal}.") from None
 
     def _try(self, node: fx.Node) -> None:
         try:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from fusile._core import Builder, Size, axis
+from fusile._core import Builder, Cond, Size, axis
 from fusile._torch.lowering.patches import Selection, from_start, own_axes
 from fusile._torch.lowering.registry import Site, aten, lowers_view, prims
 from fusile._torch.tensor import CORE_DTYPES, SizeLike, Sizes, Tensor
@@ -54,7 +54,12 @@ def sliced(
 
 
 def selected(x: Tensor, dim: int, position: SizeLike) -> Selection:
-    return Selection(x.value, dim % x.rank, from_start(position, x.shape[dim]))
+    extent = x.shape[dim]
+    start = from_start(position, extent)
+    if isinstance(start, Size) or extent.constant is None:  # A trace takes it to be 2 or more.
+        for cond in (Cond.at_most(0, start), Cond.less(start, extent)):
+            x.b.require(cond, "index {} is out of range for an extent of {}.", [position, extent])
+    return Selection(x.value, dim % x.rank, start)
 
 
 @lowers_view(aten.slice)
