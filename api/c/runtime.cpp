@@ -139,7 +139,7 @@ struct Output {
   }
 
   NativeCaller::Held held;
-  DLManagedTensor managed{};
+  DLManagedTensor managed;
 };
 
 void run(const model::Model& model, model::State* state, std::span<const DLTensor> inputs,

@@ -98,7 +98,8 @@ void bind_ports(nb::module_& module) {
 
 std::string path_from(nb::handle path) {
   PyObject* converted = nullptr;
-  if (PyUnicode_FSConverter(path.ptr(), &converted) == 0) throw nb::python_error();
+  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&converted)) == 0)
+    throw nb::python_error();
   return nb::steal<nb::bytes>(converted).c_str();
 }
 

@@ -101,7 +101,7 @@ class Network:
         except OSError as error:
             raise Error(f"cannot read {self.title}: {error.strerror}.") from None
         try:
-            model = onnx.ModelProto.FromString(contents)
+            model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
         except DecodeError:
             raise Error(
                 f"{self.title} is damaged, or is no ONNX file: it does not parse."
