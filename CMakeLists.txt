@@ -38,8 +38,10 @@ endif()
 set(prelude src/cpu/prelude)
 fusile_embed(fusile_core fusile::cpu kPrelude ${prelude}/vector.h ${prelude}/memory.h
              ${prelude}/compare.h ${prelude}/narrow.h ${prelude}/convert.h
-             ${prelude}/arithmetic.h ${prelude}/loops.h ${prelude}/special.h)
-fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/tables.h ${prelude}/math.h)
+             ${prelude}/arithmetic.h ${prelude}/loops.h)
+fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/coefficients.h ${prelude}/polynomial.h
+             ${prelude}/exponential.h ${prelude}/logarithm.h ${prelude}/trigonometric.h
+             ${prelude}/special.h ${prelude}/math.h)
 fusile_embed(fusile_core fusile::cpu kPreludeTranspose ${prelude}/transpose.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmulRoutine ${prelude}/matmul_instructions.h

@@ -17,9 +17,17 @@ using Kind = Instr::Kind;
 namespace {
 
 bool is_in_math_prelude(Op op) {
-  constexpr Op kOps[] = {Op::Exp,   Op::Exp2, Op::Expm1, Op::Log, Op::Log2,
-                         Op::Log1p, Op::Tanh, Op::Erf,   Op::Sin, Op::Cos};
-  return std::ranges::count(kOps, op) > 0;
+  return (Op::Exp <= op && op <= Op::Lgamma) || op == Op::Pow || op == Op::Atan2 || op == Op::Hypot;
+}
+
+/// The exponent of a float32 power, if it is a small integer.
+std::optional<int> whole_exponent(const kernel::Body& body, const Instr& instr) {
+  constexpr double kMost = 255;
+  if (instr.op != Op::Pow || instr.dtype != DType::F32) return std::nullopt;
+  const Instr& exponent = body[instr.args[1]];
+  if (exponent.kind != Kind::Constant) return std::nullopt;
+  const double n = exponent.literal.real();
+  return n == std::trunc(n) && std::abs(n) <= kMost ? std::optional<int>(n) : std::nullopt;
 }
 
 /// Whether a float32 is the result of arithmetic on values of a narrow float, which is cheaper to
@@ -250,6 +258,8 @@ std::string Emitter::apply(const Instr& instr, int width) {
     return format("{}<{}, {}>({})", instr.op, type_name(instr.dtype), type_name(from), args);
   }
   if (is_in_math_prelude(instr.op)) f_.code.uses_math = true;
+  if (const std::optional<int> n = whole_exponent(f_.kernel.body, instr))
+    return format("whole_power<{}>({})", *n, value(instr.args[0], width));
   return format("{}({})", instr.op, args);
 }
 

@@ -38,24 +38,24 @@ enum class Yields : uint8_t { Same, Bool, Given };
   ROW(Expm1,    "expm1",    1, Float,   Same,  20) \
   ROW(Log,      "log",      1, Float,   Same,  20) \
   ROW(Log2,     "log2",     1, Float,   Same,  20) \
-  ROW(Log10,    "log10",    1, Float,   Same,  99) \
+  ROW(Log10,    "log10",    1, Float,   Same,  24) \
   ROW(Log1p,    "log1p",    1, Float,   Same,  24) \
   ROW(Sin,      "sin",      1, Float,   Same,  30) \
   ROW(Cos,      "cos",      1, Float,   Same,  30) \
-  ROW(Tan,      "tan",      1, Float,   Same,  99) \
-  ROW(Asin,     "asin",     1, Float,   Same,  99) \
-  ROW(Acos,     "acos",     1, Float,   Same,  99) \
-  ROW(Atan,     "atan",     1, Float,   Same,  99) \
-  ROW(Sinh,     "sinh",     1, Float,   Same,  99) \
-  ROW(Cosh,     "cosh",     1, Float,   Same,  99) \
+  ROW(Tan,      "tan",      1, Float,   Same,  36) \
+  ROW(Asin,     "asin",     1, Float,   Same,  36) \
+  ROW(Acos,     "acos",     1, Float,   Same,  36) \
+  ROW(Atan,     "atan",     1, Float,   Same,  30) \
+  ROW(Sinh,     "sinh",     1, Float,   Same,  36) \
+  ROW(Cosh,     "cosh",     1, Float,   Same,  36) \
   ROW(Tanh,     "tanh",     1, Float,   Same,  24) \
-  ROW(Asinh,    "asinh",    1, Float,   Same,  99) \
-  ROW(Acosh,    "acosh",    1, Float,   Same,  99) \
-  ROW(Atanh,    "atanh",    1, Float,   Same,  99) \
+  ROW(Asinh,    "asinh",    1, Float,   Same,  70) \
+  ROW(Acosh,    "acosh",    1, Float,   Same,  60) \
+  ROW(Atanh,    "atanh",    1, Float,   Same,  50) \
   ROW(Erf,      "erf",      1, Float,   Same,  24) \
-  ROW(Erfc,     "erfc",     1, Float,   Same,  99) \
-  ROW(Erfinv,   "erfinv",   1, Float,   Same,  99) \
-  ROW(Erfcinv,  "erfcinv",  1, Float,   Same,  99) \
+  ROW(Erfc,     "erfc",     1, Float,   Same,  70) \
+  ROW(Erfinv,   "erfinv",   1, Float,   Same,  50) \
+  ROW(Erfcinv,  "erfcinv",  1, Float,   Same,  50) \
   ROW(Lgamma,   "lgamma",   1, Float,   Same,  99) \
   ROW(Add,      "add",      2, Number,  Same,  1)  \
   ROW(Sub,      "sub",      2, Number,  Same,  1)  \
@@ -65,9 +65,9 @@ enum class Yields : uint8_t { Same, Bool, Given };
   ROW(Pow,      "pow",      2, Number,  Same,  99) \
   ROW(Min,      "min",      2, Number,  Same,  2)  \
   ROW(Max,      "max",      2, Number,  Same,  2)  \
-  ROW(Atan2,    "atan2",    2, Float,   Same,  99) \
-  ROW(Hypot,    "hypot",    2, Float,   Same,  99) \
-  ROW(Nextafter, "nextafter", 2, Float, Same,  99) \
+  ROW(Atan2,    "atan2",    2, Float,   Same,  40) \
+  ROW(Hypot,    "hypot",    2, Float,   Same,  36) \
+  ROW(Nextafter, "nextafter", 2, Float, Same,  12) \
   ROW(Copysign, "copysign", 2, Float,   Same,  1)  \
   ROW(BitAnd,   "bit_and",  2, Bits,    Same,  1)  \
   ROW(BitOr,    "bit_or",   2, Bits,    Same,  1)  \

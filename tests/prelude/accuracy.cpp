@@ -1,15 +1,15 @@
 // Measures the error of each math function against the C library at a higher precision.
 //
-// Usage: accuracy STEP SAMPLES. After the special values, the polynomials get every STEP-th f32,
-// and the other functions SAMPLES random inputs. Each line of output is a function, a type, its
-// largest error in ulp, where that is, and a hash of the results.
+// Usage: accuracy STEP SAMPLES. After the special values, a function of one f32 gets every STEP-th,
+// and the others SAMPLES random inputs. Each line of output is a function, a type, its largest
+// error in ulp, where that is, and a hash of the results.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "../../src/cpu/prelude/math.h"
-#include "../../src/cpu/prelude/special.h"
 #include "driver.h"
+#include "inverse_erf.h"
 #include "ulp.h"
 
 using fs::f32;
@@ -31,11 +31,23 @@ T special_value(int i) {
   return (i % 2 ? -1 : 1) * kValues[i / 2 % kCount];
 }
 
-// Any bits at all, or a value of the size at which most functions are interesting.
+// Any bits at all, or a value where functions change their formula or lose digits.
 template <class T>
 T random_value() {
-  if (lrand48() % 2) return (drand48() * 2 - 1) * (1 << lrand48() % 8);
-  return fs::from_bits<T>(u64(mrand48()) << 32 | u32(mrand48()));
+  const double sign = lrand48() % 2 ? 1 : -1, small = ldexp(drand48() - 0.5, -(lrand48() % 56));
+  switch (lrand48() % 8) {
+    case 0:
+    case 1:
+      return fs::from_bits<T>(u64(mrand48()) << 32 | u32(mrand48()));
+    case 2:
+      return sign * (lrand48() % 3 + small);
+    case 3:
+      return sign * (lrand48() % (1 << lrand48() % 23)) * M_PI_2l;
+    case 4:
+      return sign * ldexp(drand48(), lrand48() % 12);
+    default:
+      return sign * ldexp(drand48(), lrand48() % 4);
+  }
 }
 
 struct Worst {
@@ -93,58 +105,44 @@ void measure(const char* name, bool sweep, double bound, F f, Exact exact) {
   fflush(stdout);
 }
 
-// The C library has no inverse error functions: take a Newton step from the result instead.
-long double refine_erfinv(long double y, long double x) {
-  if (!(fabsl(y) < 1)) return fabsl(y) == 1 ? y * INFINITY : NAN;
-  long double excess =
-      fabsl(y) < 0.5 ? erfl(x) - y : copysignl(1, y) * (1 - fabsl(y) - erfcl(fabsl(x)));
-  return y == 0 ? y : x - excess * expl(x * x) * sqrtl(M_PI) / 2;
-}
-
-long double refine_erfcinv(long double y, long double x) {
-  if (!(y < 0.5)) return refine_erfinv(1 - y, x);
-  if (y <= 0) return y == 0 ? INFINITY : NAN;
-  return x + (erfcl(x) - y) * expl(x * x) * sqrtl(M_PI) / 2;
-}
-
 #define MEASURE(name, sweep, bound, operands, exact)                         \
   measure<T>(                                                                \
       #name, sweep, bound, [](auto x, auto y) { return fs::name operands; }, \
       [](auto x, auto y, T got) { return exact; })
-#define POLYNOMIAL(name, bound) MEASURE(name, sizeof(T) == 4, bound, (x), ::name(x))
-#define UNARY(name) MEASURE(name, false, INFINITY, (x), ::name(x))
+#define BOUNDED(name, bound) MEASURE(name, sizeof(T) == 4, bound, (x), ::name(x))
+#define UNARY(name) BOUNDED(name, INFINITY)
 #define BINARY(name) MEASURE(name, false, INFINITY, (x, y), ::name(x, y))
 
 template <class T>
 void measure_all() {
-  POLYNOMIAL(exp, INFINITY);
-  POLYNOMIAL(exp2, INFINITY);
-  POLYNOMIAL(expm1, INFINITY);
-  POLYNOMIAL(log, INFINITY);
-  POLYNOMIAL(log2, INFINITY);
-  POLYNOMIAL(log1p, INFINITY);
-  POLYNOMIAL(tanh, 1);
-  POLYNOMIAL(erf, 1);
-  POLYNOMIAL(sin, 1);
-  POLYNOMIAL(cos, 1);
+  UNARY(exp);
+  UNARY(exp2);
+  UNARY(expm1);
+  UNARY(log);
+  UNARY(log2);
   UNARY(log10);
+  UNARY(log1p);
+  BOUNDED(sin, 1);
+  BOUNDED(cos, 1);
   UNARY(tan);
   UNARY(asin);
   UNARY(acos);
   UNARY(atan);
   UNARY(sinh);
   UNARY(cosh);
+  BOUNDED(tanh, 1);
   UNARY(asinh);
   UNARY(acosh);
   UNARY(atanh);
-  UNARY(erfc);
+  BOUNDED(erf, 1);
+  BOUNDED(erfc, 2);
   UNARY(lgamma);
   BINARY(pow);
   BINARY(atan2);
   BINARY(hypot);
-  MEASURE(rsqrt, false, INFINITY, (x), 1 / sqrt(x));
-  MEASURE(erfinv, false, INFINITY, (x), refine_erfinv(x, got));
-  MEASURE(erfcinv, false, INFINITY, (x), refine_erfcinv(x, got));
+  MEASURE(rsqrt, sizeof(T) == 4, INFINITY, (x), 1 / sqrt(x));
+  MEASURE(erfinv, sizeof(T) == 4, INFINITY, (x), refine_erfinv(x, got));
+  MEASURE(erfcinv, sizeof(T) == 4, INFINITY, (x), refine_erfcinv(x, got));
 }
 
 int main(int argc, char** argv) {

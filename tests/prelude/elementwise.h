@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../../src/cpu/prelude/special.h"
+#include "../../src/cpu/prelude/math.h"
 #include "driver.h"
 
 namespace fs {

@@ -1,4 +1,5 @@
-// Prints the largest error of each polynomial in ulp, over every f32, and where it is.
+// Prints the largest error of each function of one argument in ulp, over every f32, and where it
+// is.
 //
 // Calling the C library 2^32 times a function would take a quarter of an hour. But over most runs
 // of consecutive floats a function is as good as straight, and the chord is then the reference.
@@ -7,6 +8,7 @@
 #include <initializer_list>
 
 #include "../../src/cpu/prelude/math.h"
+#include "inverse_erf.h"
 #include "ulp.h"
 
 using fs::f32;
@@ -20,10 +22,11 @@ class Sweep {
  public:
   Sweep(double (*exact)(double), f32 bound) : exact_(exact), bound_(bound) {}
 
-  // Checks magnitudes below `end`, with both signs.
+  // Checks magnitudes below `end`, and below `negative_end` with a minus sign if that is given.
   template <class F>
-  void run(const char* name, u32 end, F f) {
+  void run(const char* name, u32 end, F f, u32 negative_end = 0) {
     for (u32 sign : {0u, fs::kSignBit}) {
+      if (sign != 0 && negative_end != 0) end = negative_end;
       for (u32 magnitude = 0; magnitude < end; magnitude += kRun) {
         start_ = sign | magnitude;
         for (u32 i = 0; i < kRun; i += kFloats) {
@@ -91,20 +94,39 @@ class Sweep {
   f32 got_[kRun];
 };
 
-#define SWEEP(name, bound, end) \
-  Sweep(::name, bound).run(#name, end, [](auto x) { return fs::name(x); })
+#define SWEEP_AGAINST(exact, name, bound, end) \
+  Sweep(exact, bound).run(#name, end, [](auto x) { return fs::name(x); })
+#define SWEEP(name, bound, end) SWEEP_AGAINST(::name, name, bound, end)
 
 int main() {
   constexpr u32 kAll = 0x80000000;
-  constexpr u32 kAngles = 0x48800000 + kRun;  // Past 2^18, the C library takes over.
+  constexpr u32 kAngles = 0x48800000 + kRun;       // Past 2^18, the C library takes over.
+  constexpr u32 kLeastLgamma = 0x3fe00000 + kRun;  // And below -1.75.
   SWEEP(exp, INFINITY, kAll);
   SWEEP(exp2, INFINITY, kAll);
   SWEEP(expm1, INFINITY, kAll);
   SWEEP(log, INFINITY, kAll);
   SWEEP(log2, INFINITY, kAll);
+  SWEEP(log10, INFINITY, kAll);
   SWEEP(log1p, INFINITY, kAll);
-  SWEEP(tanh, 1, kAll);
-  SWEEP(erf, 1, kAll);
   SWEEP(sin, 1, kAngles);
   SWEEP(cos, 1, kAngles);
+  SWEEP(tan, INFINITY, kAngles);
+  SWEEP(asin, INFINITY, kAll);
+  SWEEP(acos, INFINITY, kAll);
+  SWEEP(atan, INFINITY, kAll);
+  SWEEP(sinh, INFINITY, kAll);
+  SWEEP(cosh, INFINITY, kAll);
+  SWEEP(tanh, 1, kAll);
+  SWEEP(asinh, INFINITY, kAll);
+  SWEEP(acosh, INFINITY, kAll);
+  SWEEP(atanh, INFINITY, kAll);
+  SWEEP(erf, 1, kAll);
+  SWEEP(erfc, 2, kAll);
+  SWEEP_AGAINST([](double y) { return refine_erfinv(y, fs::erfinv(y)); }, erfinv, INFINITY, kAll);
+  SWEEP_AGAINST([](double y) { return refine_erfcinv(y, fs::erfcinv(y)); }, erfcinv, INFINITY,
+                kAll);
+  Sweep(::lgamma, INFINITY)
+      .run(
+          "lgamma", kAll, [](auto x) { return fs::lgamma(x); }, kLeastLgamma);
 }

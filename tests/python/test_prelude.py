@@ -276,6 +276,33 @@ def fma_case(name):
     return Case("fma(a, b, c)", [1 + small, 1 - small, -torch.ones_like(small)], -small * small)
 
 
+def remainder_case(name):
+    """Quotients of every size, and some that are within a rounding of an integer."""
+    generator = torch.Generator().manual_seed(0)
+    b, scales = torch.rand(2, 4096, dtype=TYPES[name], generator=generator)
+    a = (2 ** (60 * scales)).round() * b
+    a = torch.cat([a, a.nextafter(-a), -a.nextafter(2 * a), a * scales])
+    b = b.repeat(4)
+    return Case("rem(a, b)", [a, b], torch.from_numpy(np.fmod(a.numpy(), b.numpy())))
+
+
+def exact_math_cases(name):
+    """Users count on results that the type can hold."""
+    tensor = functools.partial(torch.tensor, dtype=TYPES[name])
+    tens = [n % (11 if name == "f32" else 23) for n in range(64)]
+    yield Case("log10(a)", [tensor([float(10**n) for n in tens])], tensor(tens))
+    bases, exponents = zip(*itertools.product(range(-8, 8), range(8)), strict=True)
+    powers = tensor(list(map(pow, bases, exponents)))
+    yield Case("pow(a, b)", [tensor(bases), tensor(exponents)], powers)
+    n = tensor(range(64))
+    yield Case("pow(a, b)", [n * n, torch.full_like(n, 1.5)], n * n * n)
+    yield Case("hypot(a, b)", [3 * n, -4 * n], 5 * n)
+    if name == "f32":
+        x = edge.awkward(name)
+        for exponent in (0, 4, 7, -5):
+            yield Case(f"whole_power<{exponent}>(a)", [x], (x.double() ** exponent).float())
+
+
 def philox(key, c0, c1):
     for _ in range(10):
         product = c0 * 0xD256D193
@@ -299,6 +326,7 @@ def arithmetic_cases():
         cases += [*integer_cases(name), *numpy_cases(name, COMPARISONS)]
     for name in FLOATS:
         cases += [*numpy_cases(name, FLOAT_REFERENCES | COMPARISONS), fma_case(name)]
+        cases += [remainder_case(name), *exact_math_cases(name)]
         cases += numpy_cases(name, {"max(a, decltype(a){})": lambda a, b: np.where(a < 0, 0, a)})
     return cases
 
@@ -322,8 +350,8 @@ def measure_accuracy(build):
 def test_accuracy(build):
     results = measure_accuracy(build)
     assert len(results) == 56
-    limits = {("lgamma", "f64"): 8}  # The C library's own, near the zeros.
-    assert {key: error for key, (error, _) in results.items() if error > limits.get(key, 4)} == {}
+    limits = {"pow": 1}
+    assert {k: error for k, (error, _) in results.items() if error > limits.get(k[0], 4)} == {}
 
 
 @pytest.mark.slow

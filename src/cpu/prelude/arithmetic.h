@@ -5,6 +5,12 @@
 
 namespace fs {
 
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMAF)
+constexpr bool kHasFma = true;
+#else
+constexpr bool kHasFma = false;
+#endif
+
 // The bits of each lane as an unsigned integer.
 template <class X>
 using BitsLike = Like<Unsigned<sizeof(Element<X>)>, X>;
@@ -86,6 +92,22 @@ FS_INLINE X each_lane(F f, X x, Rest... rest) {
     for (int i = 0; i < kLanes<X>; ++i) result[i] = f(x[i], rest[i]...);
     return result;
   }
+}
+
+// Out of line, so that the calls do not make the kernel's loop keep its vectors in memory.
+template <class X, class F, class... Operands>
+__attribute__((noinline, cold)) X replace_lanes(Like<bool, X> chosen, X result, F f,
+                                                Operands... operands) {
+  for (int i = 0; i < kLanes<X>; ++i) {
+    if (chosen[i]) result[i] = f(operands[i]...);
+  }
+  return result;
+}
+
+// `result`, but for the rare lanes that are set in `rare`, which get f of their operands.
+template <class X, class F, class... Operands>
+FS_INLINE X except_where(Like<bool, X> rare, X result, F f, Operands... operands) {
+  return __builtin_expect(any(rare), 0) ? replace_lanes(rare, result, f, operands...) : result;
 }
 
 // The C function `name` for lanes of X, which are f32 or f64.
@@ -235,14 +257,39 @@ FS_INLINE X div(X a, X b) {
   }
 }
 
+// Exact. While the quotient is an integer that X can hold, it is right or one too large, and
+// either leaves a remainder that X can hold too.
+template <class X>
+FS_INLINE X float_remainder(X a, X b) {
+  auto exactly = [](auto x, auto y) { return FS_LIBM(fmod, x, y); };
+  if constexpr (kHasFma && sizeof(X) >= 16) {
+    constexpr Element<X> kWhole = sizeof(Element<X>) == 4 ? 0x1p24 : 0x1p53;
+    X dividend = abs(a), divisor = abs(b), quotient = trunc(dividend / divisor);
+    X rest = fma(-quotient, divisor, dividend);
+    rest = dividend < divisor ? dividend : rest < 0 ? rest + divisor : rest;
+    return except_where(le(fill<X>(kWhole), quotient), copysign(rest, a), exactly, a, b);
+  } else {
+    return each_lane(exactly, a, b);
+  }
+}
+
 // Has the sign of a. An integer's remainder by zero is zero.
 template <class X>
 FS_INLINE X rem(X a, X b) {
   if constexpr (kIsFloat<Element<X>>) {
-    return each_lane([](auto x, auto y) { return FS_LIBM(fmod, x, y); }, a, b);
+    return float_remainder(a, b);
   } else {
     return a % safe_divisor(b);
   }
+}
+
+template <class X>
+FS_INLINE X nextafter(X from, X to) {
+  auto bits = __builtin_bit_cast(BitsLike<X>, from);
+  X away = __builtin_bit_cast(X, bits + 1), back = __builtin_bit_cast(X, bits - 1);
+  X next = (from < to) == (from > 0) ? away : back;
+  next = from == 0 ? copysign(fill<X>(from_bits<Element<X>>(1)), to) : next;
+  return from == to ? to : from < to || from > to ? next : from + to;
 }
 
 template <class X>

@@ -1,112 +1,98 @@
-// The rarer functions, computed one lane at a time. docs/numerics.md has their errors.
+// The error function and its relatives, and the logarithm of the gamma function. The long ones are
+// out of line, since a kernel writes its body several times.
 #pragma once
 
-#include "arithmetic.h"
+#include "logarithm.h"
 
-namespace fs {
-
-#define FS_FROM_LIBM(name)                                                       \
-  template <class X, class... Rest>                                              \
-  FS_INLINE X name(X x, Rest... rest) {                                          \
-    return each_lane([](auto... y) { return FS_LIBM(name, y...); }, x, rest...); \
-  }
-FS_FROM_LIBM(log10)
-FS_FROM_LIBM(tan)
-FS_FROM_LIBM(asin)
-FS_FROM_LIBM(acos)
-FS_FROM_LIBM(atan)
-FS_FROM_LIBM(sinh)
-FS_FROM_LIBM(cosh)
-FS_FROM_LIBM(asinh)
-FS_FROM_LIBM(acosh)
-FS_FROM_LIBM(atanh)
-FS_FROM_LIBM(atan2)
-FS_FROM_LIBM(hypot)
-FS_FROM_LIBM(nextafter)
-
-// The C library's f32 forms of these two can be more than 4 ulp out.
-template <class X>
-FS_INLINE X erfc(X x) {
-  return each_lane([](f64 y) { return __builtin_erfc(y); }, x);
-}
-template <class X>
-FS_INLINE X lgamma(X x) {
-  return each_lane([](f64 y) { return __builtin_lgamma(y); }, x);
-}
-
-// A negative exponent gives the truncated reciprocal: zero, unless the base is 1 or -1.
-template <class T>
-inline T integer_power(T base, T exponent) {
-  if (exponent < 0 && base != 1 && base != T(-1)) return 0;
-  u64 result = 1, square = base;
-  for (Unsigned<sizeof(T)> bits = exponent; bits != 0; bits >>= 1, square *= square) {
-    if (bits & 1) result *= square;
-  }
-  return T(result);
-}
+namespace fs::polynomial {
 
 template <class X>
-FS_INLINE X pow(X base, X exponent) {
-  if constexpr (kIsFloat<Element<X>>) {
-    return each_lane([](auto x, auto y) { return FS_LIBM(pow, x, y); }, base, exponent);
+FS_INLINE X erf(X x) {
+  if constexpr (FS_AVX512 && kIsF32<X>) {
+#if FS_AVX512
+    // A polynomial about the nearest eighth. From 3.8125 on, it is the constant 1.
+    X a = at_most(3.875f, abs(x));
+    auto centre = Nearest<X, 0, 8>::to(a);
+    X r = a - centre.value, sum = entry(kErfPieces[4], centre.biased);
+#pragma GCC unroll 4
+    for (int i = 3; i >= 0; --i) sum = mad(sum, r, entry(kErfPieces[i], centre.biased));
+    return copysign(sum, x);
+#endif
   } else {
-    return each_lane(integer_power<Element<X>>, base, exponent);
+    // 1 - 2^y, where y = log2(erfc(|x|)) is nearly a parabola. One formula serves every x.
+    X a = at_most(by_type<X>(4, 6), abs(x)), slope = horner(a, kLog2Erfc);
+    Exponent<X> n(a, slope);
+    X r = mad(a, slope, -n.value), power = power_of_two(n);
+    return copysign(mad(power * r, horner(r, kExp2m1), power - 1), x);
   }
 }
 
-namespace inverse_erf {
+// exp(-a^2) (1 + p) / (1 + 2a), where p is small and smooth in a / (a + 3) (Shepherd and
+// Laframboise, 1981).
+template <class X>
+__attribute__((noinline)) X erfc(X x) {
+  X a = at_most(by_type<X>(11, 28), abs(x)), v = a / (a + 3);
+  X p = v * horner(mad(v, 2, -1), kScaledErfc);
+  X inverse = 1 / mad(a, 2, 1), q = mad(p, inverse, inverse);
+  Pair<X> deficit = exact_sum(fill<X>(1), -q);
+  X q_low = (residual(deficit.high, q, a + a) + p + deficit.low) * inverse;
 
-constexpr f64 kHalfRootPi = 0.886226925452758;
+  Pair<X> argument = exact_product(-a, a);
+  PreciseExp<X> power(argument);
+  X excess = power.r + power.rest;
+  X result = q + mad(q, excess, mad(q_low, excess, q_low));
+  result = scale(result, power.n, argument.high, kLeastExp<X>);
+  return x < 0 ? 2 - result : result;
+}
 
-// erfinv for |y| <= 1/2: Halley's method, from two terms of the series (0.7% out at worst).
-inline f64 central(f64 y) {
-  f64 x = kHalfRootPi * y * (1 + 0.28 * y * y);
-  for (int i = 0; i < 2; ++i) {
-    f64 step = (__builtin_erf(x) - y) * kHalfRootPi * __builtin_exp(x * x);
-    x -= step / (1 + x * step);
+// erfinv(x), given w = -log(1 - x^2), in which it is smooth (Giles, 2011). Few arguments are in
+// the tail, where it approaches sqrt(w).
+template <class X>
+__attribute__((noinline)) X inverse_of_erf(X x, X w) {
+  constexpr f64 kLead = by_type<X>(0.886226925452758, 0.886226925452758);  // sqrt(pi) / 2
+  constexpr f64 kLeadLow = by_type<X>(0.886226925452758 - kLead, -3.8332932499128993e-17);
+  X central = mad(x, kLead, x * mad(horner(w, kErfinv), w, kLeadLow));
+  auto is_tail = lt(fill<X>(4), w);
+  if (any(is_tail)) {
+    X root = sqrt(w), shortfall = horner(root - 3.5f, kErfinvTail);
+    auto is_far = lt(fill<X>(25), w);
+    if (any(is_far))
+      shortfall = where(is_far, horner(rsqrt(root) - 0.375f, kErfinvFarTail), shortfall);
+    central = where(is_tail, root + shortfall, central);
   }
-  return x;
+  return copysign(central, x);
 }
-
-// erfcinv for y < 1/2: Halley's method on log(erfc), from its asymptote.
-inline f64 tail(f64 y) {
-  if (y <= 0) return y == 0 ? __builtin_inf() : __builtin_nan("");
-  f64 depth = -__builtin_log(y);
-  f64 x = __builtin_sqrt(depth - 0.5 * __builtin_log(1 + 2.4 * depth));
-  for (int i = 0; i < 3; ++i) {
-    f64 scaled, excess;  // erfc(x) exp(x^2), and log(erfc(x) / y).
-    if (x < 26) {
-      f64 value = __builtin_erfc(x);
-      scaled = value * __builtin_exp(x * x);
-      excess = __builtin_log1p((value - y) / y);
-    } else {  // erfc is about to be subnormal, and its asymptotic series has converged.
-      f64 u = 0.5 / (x * x);
-      scaled =
-          (1 - u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u * (1 - 9 * u))))) / (2 * kHalfRootPi * x);
-      excess = __builtin_log(scaled) + (depth - x * x);
-    }
-    f64 run = scaled * kHalfRootPi;  // Minus the reciprocal of the slope.
-    x += excess * run / (1 + excess * (0.5 - x * run));
-  }
-  return x;
-}
-
-inline f64 of_erf(f64 y) {
-  f64 size = __builtin_fabs(y);
-  return __builtin_copysign(size <= 0.5 ? central(size) : tail(1 - size), y);
-}
-
-inline f64 of_erfc(f64 y) { return y < 0.5 ? tail(y) : y <= 1.5 ? central(1 - y) : -tail(2 - y); }
-
-}  // namespace inverse_erf
 
 template <class X>
 FS_INLINE X erfinv(X x) {
-  return each_lane(inverse_erf::of_erf, x);
-}
-template <class X>
-FS_INLINE X erfcinv(X x) {
-  return each_lane(inverse_erf::of_erfc, x);
+  return inverse_of_erf(x, -log((1 - x) * (1 + x)));
 }
 
-}  // namespace fs
+template <class X>
+FS_INLINE X erfcinv(X y) {
+  return inverse_of_erf(1 - y, -log(y * (2 - y)));
+}
+
+// Large arguments take Stirling's series. The others are moved by the recurrence to 2 + t, with t
+// in [-3/4, 1/4]. Further to the left the function has zeros, near which only a wider type will do.
+template <class X>
+__attribute__((noinline)) X lgamma(X x) {
+  constexpr f32 kLarge = 7.25f, kLeast = -1.75f;
+  X n = Nearest<X, 0>::to(x + 0.25f).value, t = x - n, factors = fill<X>(1);
+#pragma GCC unroll 8
+  for (int i = 1; i <= 5; ++i) factors *= n >= f32(2 + i) ? x - f32(i) : fill<X>(1);
+#pragma GCC unroll 8
+  for (int i = 0; i <= 2; ++i) factors *= n <= f32(1 - i) ? x + f32(i) : fill<X>(1);
+  Pair<X> logarithm = precise_log(abs(x < kLarge ? factors : x));
+
+  X sign = n < 2 ? fill<X>(-1) : fill<X>(1);
+  X moved = mad(t, horner(t + 0.5f, kLgamma), sign * logarithm.high) + sign * logarithm.low;
+
+  X inverse = 1 / x, slope = logarithm.high - 1 + logarithm.low;
+  X series = mad(horner(inverse * inverse, kStirling), inverse, 0.4189385332046727);
+  X result = x < kLarge ? moved : mad(x, slope, mad(slope, -0.5f, series));
+  auto exactly = [](auto y) { return kIsF32<X> ? __builtin_lgamma(y) : __builtin_lgammal(y); };
+  return except_where(le(x, fill<X>(kLeast)), x == kInfinity ? x : result, exactly, x);
+}
+
+}  // namespace fs::polynomial
