@@ -12,6 +12,8 @@ import torch
 from benchmarks import (
     contractions,
     decoding,
+    everyday,
+    everyday_programs,
     exported,
     exported_decoding,
     fused_products,
@@ -107,6 +109,11 @@ def make_parser() -> argparse.ArgumentParser:
     command(
         "shapes", shapes.run, "dynamic extents against fixed ones", shapes.ROPES + shapes.OTHERS
     )
+    ordinary = command("everyday", everyday.run, "ordinary small programs against PyTorch")
+    ordinary.add_argument(
+        "-p", "--programs", nargs="+", choices=list(everyday_programs.PROGRAMS), metavar="NAME"
+    )
+    ordinary.add_argument("--peers", nargs="+", choices=everyday.PEERS, default=everyday.PEERS)
     both = [name for name in WORKLOADS if name in PROGRAMS]
     command("startup", startup.run, "first calls, with empty and warm caches", both)
     command("overhead", overhead.run, "the cost of a call on a tiny tensor")
@@ -164,7 +171,7 @@ def make_parser() -> argparse.ArgumentParser:
         "fused products against the peers",
         fused_products.PROGRAMS,
     )
-    for sub in (main, products, fused):
+    for sub in (main, ordinary, products, fused):
         sub.add_argument(
             "--seconds",
             type=positive,
@@ -186,7 +193,7 @@ def main(words: list[str]) -> int:
     options = make_parser().parse_args(words)
     if options.device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("--device cuda: PyTorch finds no GPU on this machine.")
-    has_cpu_rivals = options.run in (inference.run, decoding.run, perplexity.run)
+    has_cpu_rivals = options.run in (everyday.run, inference.run, decoding.run, perplexity.run)
     if options.device != "cpu" and (has_cpu_rivals or "files" in options):
         raise SystemExit("These rivals run only on the CPU. Leave out --device.")
     if options.threads:

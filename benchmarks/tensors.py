@@ -11,7 +11,7 @@ from benchmarks.definitions import Array
 
 # The largest error allowed, as a share of the largest value. Contenders round intermediate values
 # differently and add in different orders, so this is a few steps of each type, not half of one.
-TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 2e-2}
+TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 2e-2}
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
