@@ -2,7 +2,7 @@
 
 #include <elf.h>
 
-#include <cstring>
+#include <algorithm>
 
 #include "support/error.h"
 
@@ -15,7 +15,8 @@ template <class Entry>
 std::vector<Entry> table(std::string_view library, size_t offset, size_t count) {
   const std::string_view bytes = library.substr(offset, count * sizeof(Entry));
   std::vector<Entry> entries(bytes.size() / sizeof(Entry));
-  if (!entries.empty()) std::memcpy(entries.data(), bytes.data(), entries.size() * sizeof(Entry));
+  std::copy_n(bytes.begin(), entries.size() * sizeof(Entry),
+              reinterpret_cast<char*>(entries.data()));
   return entries;
 }
 

@@ -4,7 +4,6 @@
 #include <array>
 #include <atomic>
 #include <bit>
-#include <cstring>
 #include <vector>
 
 #include "cpu/threads.h"
@@ -22,7 +21,7 @@ constexpr int64_t kChunkBytes = 1 << 20;
 template <class Word>
 uint64_t take(std::string_view& bytes) {
   Word word;
-  std::memcpy(&word, bytes.data(), sizeof(Word));
+  std::copy_n(bytes.begin(), sizeof(Word), reinterpret_cast<char*>(&word));
   bytes.remove_prefix(sizeof(Word));
   return word;
 }

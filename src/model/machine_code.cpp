@@ -61,7 +61,7 @@ MachineCode::MachineCode(const Container& file, const CpuCode& code,
     std::memcpy(at(address, sizeof(value)), &value, sizeof(value));
   }
   if (!routines.empty())
-    std::memcpy(at(code.routine_table, routines.size_bytes()), routines.data(),
+    std::memcpy(at(code.routine_table, routines.size_bytes()), std::as_bytes(routines).data(),
                 routines.size_bytes());
   entry_ = at(code.entry, 1);
 
