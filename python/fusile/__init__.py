@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from fusile._definition.cache import (
         FusionCache,
         LRUCache,
-        LruFusionCache,
         disable_automatic_serialization,
         enable_automatic_serialization,
     )
+    from fusile._definition.cache_decorator import LruFusionCache
     from fusile._definition.datatype import DataType
     from fusile._definition.definition import FusionDefinition
     from fusile._definition.later import (
@@ -71,8 +71,8 @@ __version__: str = _core.VERSION
 
 # These are imported at first use, since a process that only loads a file needs none of them.
 _IN_DEFINITION = {
-    "cache": "FusionCache LRUCache LruFusionCache disable_automatic_serialization "
-    "enable_automatic_serialization",
+    "cache": "FusionCache LRUCache disable_automatic_serialization enable_automatic_serialization",
+    "cache_decorator": "LruFusionCache",
     "datatype": "DataType",
     "definition": "FusionDefinition",
     "later": "DeviceMesh MemoryType ParallelType SchedulerType execute_with_dtensors multidevice",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
 import os
@@ -10,19 +9,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, ParamSpec
+from typing import ClassVar
 
 from fusile._core import Error
 from fusile._definition.fusion import Fusion
 from fusile._definition.inspection import ExecutorCache
 from fusile._definition.recording import Recording
 
-if TYPE_CHECKING:
-    from fusile._definition.definition import FusionDefinition
-
 MAX_FUSIONS = 16384  # as in nvFuser
-
-_Parameters = ParamSpec("_Parameters")
 
 
 class LRUCache:
@@ -55,22 +49,6 @@ class LRUCache:
     def stats(self) -> str:
         """Its size and its hits, as a line of text."""
         return f"{len(self._fusions)} fusions; {self._hits} hits in {self._lookups} lookups"
-
-
-class LruFusionCache(LRUCache):
-    """Decorates a function that makes a FusionDefinition, and counts what it makes."""
-
-    def __call__(
-        self, define: Callable[_Parameters, FusionDefinition]
-    ) -> Callable[_Parameters, FusionDefinition]:
-        @functools.wraps(define)
-        def cached(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> FusionDefinition:
-            fd = define(*args, **kwargs)
-            fd.fec = self.cache_compile(fd.fusion)
-            return fd
-
-        vars(cached).update(stats=self.stats, num_fusions=self.num_fusions)
-        return cached
 
 
 class FusionCache(LRUCache):

@@ -9,7 +9,7 @@ from typing import Any
 
 from fusile._core import DType, Program, evaluate_sizes
 from fusile._definition import arrays
-from fusile._definition.recording import Recording
+from fusile._definition.recording import ComputedSize, Recording
 from fusile._definition.values import Scalar, Val
 
 
@@ -24,41 +24,38 @@ def _dependencies(recording: Recording, scalar: Val) -> list[Val]:
     return sorted(needed, key=lambda value: value.index)
 
 
-class ComputedSize:
-    def __init__(self, recording: Recording, scalar: Scalar) -> None:
-        self._recording = recording
-        self._sources: list[Val] = []  # the sizes and scalar inputs that it depends on
-        own = Recording()
-        own.ops = type(recording.ops)(own)
-        copies: dict[Val, Val] = {}
+def computed_size(recording: Recording, scalar: Scalar) -> ComputedSize:
+    sources: list[Val] = []  # the sizes and scalar inputs that it depends on
+    own = Recording()
+    own.ops = type(recording.ops)(own)
+    copies: dict[Val, Val] = {}
 
-        def copy_of(argument: Any) -> Any:
-            return copies[argument] if isinstance(argument, Val) else argument
+    def copy_of(argument: Any) -> Any:
+        return copies[argument] if isinstance(argument, Val) else argument
 
-        with own.statement(recording.context):
-            for value in _dependencies(recording, scalar):
-                if step := recording.scalar_steps.get(value):
-                    keywords = {key: copy_of(argument) for key, argument in step.kwargs.items()}
-                    copies[value] = step.method(own.ops, *map(copy_of, step.args), **keywords)
-                elif value._size is not None and value._size.constant is not None:
-                    copies[value] = own.ops._constant(value._size.constant, value._dtype)
-                else:
-                    copies[value] = own.ops._scalar_input(value.dtype())
-                    self._sources.append(value)
-            own.builder.output(own.ops._node(copies[scalar], DType.I64))
-        self._program = Program(own.builder)
-        self.size = recording.builder.integer_input()
-        self.slot = recording.new_slot()
-
-    def value(self, arguments: Sequence[Any], numbers: Sequence[Sequence[int]]) -> int:
-        """In a call. `numbers` holds the arguments as `evaluate_sizes` takes them."""
-        operands: list[Any] = []
-        for source in self._sources:
-            if source._size is None:
-                operands += arguments[self._recording.slots_of(source)]
+    with own.statement(recording.context):
+        for value in _dependencies(recording, scalar):
+            if step := recording.scalar_steps.get(value):
+                keywords = {key: copy_of(argument) for key, argument in step.kwargs.items()}
+                copies[value] = step.method(own.ops, *map(copy_of, step.args), **keywords)
+            elif value._size is not None and value._size.constant is not None:
+                copies[value] = own.ops._constant(value._size.constant, value._dtype)
             else:
-                operands += evaluate_sizes(self._recording.builder, numbers, [source._size])
-        return int(self._program(operands, "cpu")[0])
+                copies[value] = own.ops._scalar_input(value.dtype())
+                sources.append(value)
+        own.builder.output(own.ops._node(copies[scalar], DType.I64))
+    program = Program(own.builder)
+
+    def compute(arguments: Sequence[Any], numbers: Sequence[Sequence[int]]) -> int:
+        operands: list[Any] = []
+        for source in sources:
+            if source._size is None:
+                operands += arguments[recording.slots_of(source)]
+            else:
+                operands += evaluate_sizes(recording.builder, numbers, [source._size])
+        return int(program(operands, "cpu")[0])
+
+    return ComputedSize(recording.builder.integer_input(), recording.new_slot(), compute)
 
 
 def fill_in(recording: Recording, arguments: list[Any]) -> None:

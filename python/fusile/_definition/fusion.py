@@ -106,7 +106,9 @@ class Fusion:
             if value._imaginary is None:
                 arguments[slot] = flat[number]
             else:
-                arguments[recording.slots_of(value)] = pairs.arguments(value, flat[number], number)
+                arguments[recording.slots_of(value)] = pairs.arguments(
+                    recording, value, flat[number], number
+                )
         return arguments
 
     def _flatten(self, inputs: Sequence[Any]) -> list[Any]:

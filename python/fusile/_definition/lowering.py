@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from fusile._core import Builder, Cond, DType, Error, Op, Size, Value, axis
 from fusile._definition import datatype, pairs
-from fusile._definition.computed_size import ComputedSize
+from fusile._definition.computed_size import computed_size
 from fusile._definition.datatype import DataType
 from fusile._definition.recording import Recording, Step, spell
 from fusile._definition.values import (
@@ -94,7 +94,7 @@ class Lowering:
             )
         computed = self._recording.computed_sizes
         if extent not in computed:
-            computed[extent] = ComputedSize(self._recording, extent)
+            computed[extent] = computed_size(self._recording, extent)
         return computed[extent].size
 
     def _extents(self, extents: Extents) -> list[Size]:
@@ -183,7 +183,7 @@ class Lowering:
         if target in recording.updates:
             raise self._error(f"{target._name} is written to already. Give an input one new value.")
         if is_complex(target):
-            pairs.update(target, value)
+            pairs.update(self._recording, target, value)
         elif is_complex(value):
             raise self._error(f"{target._name} is real, and cannot hold {value.dtype()}. Cast it.")
         else:

@@ -54,14 +54,14 @@ def output(value: Val, dtype: DType, order: Sequence[int]) -> None:
     value._recording.builder.output(_interleaved(value, dtype), strides)
 
 
-def update(target: Val, value: Val) -> None:
-    recording, dtype = target._recording, target._dtype
+def update(recording: Recording, target: Val, value: Val) -> None:
+    dtype = target._dtype
     nodes = [_interleaved(value, dtype)] if target.ndim else parts(value, dtype)
     for held, node in zip(recording.complex_inputs[target], nodes, strict=True):
         recording.builder.update(held, node)
 
 
-def arguments(declared: Val, given: Any, number: int) -> list[Any]:
+def arguments(recording: Recording, declared: Val, given: Any, number: int) -> list[Any]:
     """What the program takes for a complex input. Its own checks would speak of the reals."""
     kind = type(given).__name__
     if isinstance(declared, Scalar):
@@ -80,7 +80,7 @@ def arguments(declared: Val, given: Any, number: int) -> list[Any]:
             f"input {number} must be {wanted}, but has dtype {dtype} and shape "
             f"{list(array.shape)}. Convert it, or change its declaration."
         )
-    if declared in declared._recording.updates and arrays.is_torch(array) and array.is_conj():
+    if declared in recording.updates and arrays.is_torch(array) and array.is_conj():
         raise Error(
             f"input {number} is written to, but it is a lazy conjugate. Pass its `resolve_conj()`."
         )

@@ -8,20 +8,15 @@ import inspect
 import math
 import numbers
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
 from fusile import _core
 from fusile._definition.datatype import DataType
 from fusile._definition.values import Scalar, Val, Vector, is_complex
-
-if TYPE_CHECKING:
-    from fusile._definition.computed_size import ComputedSize
-    from fusile._definition.lowering import Lowering
-    from fusile._definition.ops import Operators
 
 # Keywords that nvFuser's other dialect, or an older version, uses for the parameters on the right.
 _OTHER_KEYWORDS = {
@@ -57,8 +52,18 @@ class Step:
     kwargs: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class ComputedSize:
+    """A hidden argument, which is worked out before each call from the other arguments, and from
+    the same as `evaluate_sizes` takes them."""
+
+    size: _core.Size
+    slot: int
+    value: Callable[[Sequence[Any], Sequence[Sequence[int]]], int]
+
+
 class Recording:
-    ops: Operators
+    ops: Any  # its `fd.ops`
 
     def __init__(self) -> None:
         self.builder = _core.Builder()
@@ -176,7 +181,18 @@ def spell(value: Any) -> str:
     return str(value)
 
 
-_Self = TypeVar("_Self", bound="Lowering")
+class Recorder(Protocol):
+    """What has `recorded` methods."""
+
+    _path: str
+    _recording: Recording
+
+    def _on_complex(
+        self, method: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any: ...
+
+
+_Self = TypeVar("_Self", bound=Recorder)
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from fusile._core import DType, Size, Value
+from fusile._core import Builder, DType, Size, Value
 from fusile._definition import later
 from fusile._definition.datatype import PARTS, DataType, Standing, complex_of, from_core
 
-if TYPE_CHECKING:
-    from fusile._definition.ops import Operators
-    from fusile._definition.recording import Recording
-
 Real: TypeAlias = bool | int | float
 Number: TypeAlias = Real | complex
+
+
+class Owner(Protocol):
+    """The definition that a value belongs to."""
+
+    builder: Builder
+    ops: Any  # its `fd.ops`
 
 
 class Val:
@@ -28,16 +31,16 @@ class Val:
     # Of a complex value, whose `_node` and `_dtype` are those of its real part.
     _imaginary: Value | None = None
 
-    def __init__(self, recording: Recording, node: Value) -> None:
+    def __init__(self, recording: Owner, node: Value) -> None:
         self._recording = recording
         self._node = node
         self._dtype: DType = recording.builder.dtype(node)
         self.index = -1
         """Its number in the definition, as `repr(fd)` shows it."""
 
-    @property
-    def _ops(self) -> Operators:
-        return self._recording.ops
+    def _call(self, op: str, *operands: object) -> Val:
+        result: Val = getattr(self._recording.ops, op)(*operands)
+        return result
 
     @property
     def _shape(self) -> list[Size]:
@@ -66,110 +69,113 @@ class Val:
 
     def size(self, dim: int) -> Scalar:
         """The extent of an axis."""
-        return self._ops.size(self, dim)
+        result: Scalar = self._recording.ops.size(self, dim)
+        return result
 
     def shape(self) -> Vector:
         """The extents of all axes."""
-        return self._ops.shape(self)
+        result: Vector = self._recording.ops.shape(self)
+        return result
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(index={self.index}, ndim={self.ndim}, dtype={self.dtype()})"
 
     def __neg__(self) -> Val:
-        return self._ops.neg(self)
+        return self._call("neg", self)
 
     def __abs__(self) -> Val:
-        return self._ops.abs(self)
+        return self._call("abs", self)
 
     def __invert__(self) -> Val:
-        return self._ops.bitwise_not(self)
+        return self._call("bitwise_not", self)
 
     def __add__(self, other: Operand) -> Val:
-        return self._ops.add(self, other)
+        return self._call("add", self, other)
 
     def __radd__(self, other: Number) -> Val:
-        return self._ops.add(other, self)
+        return self._call("add", other, self)
 
     def __sub__(self, other: Operand) -> Val:
-        return self._ops.sub(self, other)
+        return self._call("sub", self, other)
 
     def __rsub__(self, other: Number) -> Val:
-        return self._ops.sub(other, self)
+        return self._call("sub", other, self)
 
     def __mul__(self, other: Operand) -> Val:
-        return self._ops.mul(self, other)
+        return self._call("mul", self, other)
 
     def __rmul__(self, other: Number) -> Val:
-        return self._ops.mul(other, self)
+        return self._call("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Val:
-        return self._ops.div(self, other)
+        return self._call("div", self, other)
 
     def __rtruediv__(self, other: Number) -> Val:
-        return self._ops.div(other, self)
+        return self._call("div", other, self)
 
     def __floordiv__(self, other: Operand) -> Val:
-        return self._ops.floordiv(self, other)
+        return self._call("floordiv", self, other)
 
     def __rfloordiv__(self, other: Number) -> Val:
-        return self._ops.floordiv(other, self)
+        return self._call("floordiv", other, self)
 
     def __mod__(self, other: Operand) -> Val:
-        return self._ops.mod(self, other)
+        return self._call("mod", self, other)
 
     def __rmod__(self, other: Number) -> Val:
-        return self._ops.mod(other, self)
+        return self._call("mod", other, self)
 
     def __pow__(self, other: Operand) -> Val:
-        return self._ops.pow(self, other)
+        return self._call("pow", self, other)
 
     def __rpow__(self, other: Number) -> Val:
-        return self._ops.pow(other, self)
+        return self._call("pow", other, self)
 
     def __matmul__(self, other: Val) -> Tensor:
-        return self._ops.matmul(self, other)
+        result: Tensor = self._recording.ops.matmul(self, other)
+        return result
 
     def __and__(self, other: Operand) -> Val:
-        return self._ops.bitwise_and(self, other)
+        return self._call("bitwise_and", self, other)
 
     def __rand__(self, other: Number) -> Val:
-        return self._ops.bitwise_and(other, self)
+        return self._call("bitwise_and", other, self)
 
     def __or__(self, other: Operand) -> Val:
-        return self._ops.bitwise_or(self, other)
+        return self._call("bitwise_or", self, other)
 
     def __ror__(self, other: Number) -> Val:
-        return self._ops.bitwise_or(other, self)
+        return self._call("bitwise_or", other, self)
 
     def __xor__(self, other: Operand) -> Val:
-        return self._ops.bitwise_xor(self, other)
+        return self._call("bitwise_xor", self, other)
 
     def __rxor__(self, other: Number) -> Val:
-        return self._ops.bitwise_xor(other, self)
+        return self._call("bitwise_xor", other, self)
 
     def __lshift__(self, other: Operand) -> Val:
-        return self._ops.bitwise_left_shift(self, other)
+        return self._call("bitwise_left_shift", self, other)
 
     def __rlshift__(self, other: Number) -> Val:
-        return self._ops.bitwise_left_shift(other, self)
+        return self._call("bitwise_left_shift", other, self)
 
     def __rshift__(self, other: Operand) -> Val:
-        return self._ops.bitwise_right_shift(self, other)
+        return self._call("bitwise_right_shift", self, other)
 
     def __rrshift__(self, other: Number) -> Val:
-        return self._ops.bitwise_right_shift(other, self)
+        return self._call("bitwise_right_shift", other, self)
 
     def __lt__(self, other: Operand) -> Val:
-        return self._ops.lt(self, other)
+        return self._call("lt", self, other)
 
     def __le__(self, other: Operand) -> Val:
-        return self._ops.le(self, other)
+        return self._call("le", self, other)
 
     def __gt__(self, other: Operand) -> Val:
-        return self._ops.gt(self, other)
+        return self._call("gt", self, other)
 
     def __ge__(self, other: Operand) -> Val:
-        return self._ops.ge(self, other)
+        return self._call("ge", self, other)
 
     def _compares_elements(self, other: object) -> bool:
         """Only a Tensor and a scalar do. Otherwise `==` compares handles, as it does in nvFuser."""
@@ -178,10 +184,12 @@ class Val:
         return isinstance(other, Tensor)
 
     def __eq__(self, other: Any) -> Any:
-        return self._ops.eq(self, other) if self._compares_elements(other) else self is other
+        return self._call("eq", self, other) if self._compares_elements(other) else self is other
 
     def __ne__(self, other: Any) -> Any:
-        return self._ops.ne(self, other) if self._compares_elements(other) else self is not other
+        return (
+            self._call("ne", self, other) if self._compares_elements(other) else self is not other
+        )
 
     __hash__ = object.__hash__
 
@@ -195,7 +203,7 @@ class Tensor(Val):
     axis = later.Later("Tensor.axis", later.SCHEDULING)
     set_device_mesh = later.Later("Tensor.set_device_mesh", later.MULTI_DEVICE)
 
-    def __init__(self, recording: Recording, node: Value, order: Sequence[int] = ()) -> None:
+    def __init__(self, recording: Owner, node: Value, order: Sequence[int] = ()) -> None:
         super().__init__(recording, node)
         self._standing = Standing.TENSOR if self.ndim else Standing.ZERO_D
         self._order = list(order)  # its axes as an output, slowest first; empty for row-major
@@ -209,7 +217,7 @@ class Scalar(Val):
 
     def __init__(
         self,
-        recording: Recording,
+        recording: Owner,
         node: Value,
         size: Size | None = None,
         constant: Real | None = None,

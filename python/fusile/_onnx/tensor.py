@@ -1,21 +1,29 @@
 """A value of the graph with operators, so that ops read like their formulas."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from fusile._core import Builder, DType, Op, Size, Value
-
-if TYPE_CHECKING:
-    from fusile._onnx.context import Context
 
 Operand: TypeAlias = "Tensor | float"
 Sizes: TypeAlias = Sequence[Size | int]
 
 
+class Graph(Protocol):
+    """What a tensor needs of the context that it was made in."""
+
+    b: Builder
+
+    def constant(self, dtype: DType, number: float) -> "Tensor": ...
+    def index(self, shape: Sizes, value: Size | int) -> "Tensor": ...
+    def concat(self, pieces: Sequence["Tensor"], dim: int) -> "Tensor": ...
+    def map(self, op: Op, operands: Sequence["Tensor"]) -> "Tensor": ...
+
+
 class Tensor:
     __slots__ = ("c", "dtype", "shape", "value")
 
-    def __init__(self, c: "Context", value: Value) -> None:
+    def __init__(self, c: Graph, value: Value) -> None:
         self.c, self.value = c, value
         self.shape, self.dtype = c.b.shape(value), c.b.dtype(value)
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeAlias
+from typing import Concatenate, ParamSpec, TypeAlias
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusile._core import Builder, DType, Op, Size
-
-if TYPE_CHECKING:
-    from fusile._torch.lowering.patches import Patch, Selection
 
 SizeLike: TypeAlias = Size | int
 Sizes: TypeAlias = Sequence[SizeLike]
@@ -63,9 +60,6 @@ class Tensor:
         self.b = b
         self.value = value
         self.dtype = _TORCH_DTYPES[b.dtype(value)]
-        # Set where the value is part of another, or another with a part replaced.
-        self.selection: Selection | None = None
-        self.patch: Patch | None = None
 
     @property
     def shape(self) -> list[Size]:

@@ -174,7 +174,8 @@ class Arithmetic(Lowering):
         span = end - start
         from_start, from_end = start + weight * span, end - (1 - weight) * span
         ops = self._recording.ops
-        return ops.where(ops.real(weight) < 0.5, from_start, from_end)
+        result: Val = ops.where(ops.real(weight) < 0.5, from_start, from_end)
+        return result
 
     def _promoted(self, *operands: Operand) -> list[Val]:
         dtype = widened(self._common(*operands))

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from fusile._core import DType, Op
+from fusile._definition.ops.real import RealOperators
 from fusile._definition.values import Operand, Val
-
-if TYPE_CHECKING:
-    from fusile._definition.ops import Operators
 
 Parts: TypeAlias = tuple[Val, Val]
 
@@ -26,7 +24,7 @@ _SATURATED = 20  # beyond this, tanh rounds to 1
 class ComplexMath:
     """Each public method is the op of that name, on operands whose parts have the type `dtype`."""
 
-    def __init__(self, ops: Operators, dtype: DType) -> None:
+    def __init__(self, ops: RealOperators, dtype: DType) -> None:
         self._ops = ops
         self._dtype = dtype
         self._limits = np.finfo(dtype.spelling)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from fusile._definition.datatype import PARTS, DataType, floating, from_core
 from fusile._definition.ops.complex_math import ComplexMath
-from fusile._definition.ops.library import Library
+from fusile._definition.ops.real import RealOperators
 from fusile._definition.values import Operand, Val, is_complex
 
 # Ops that only move or add elements, with the parameters that hold those. Such an op runs once
@@ -37,7 +37,12 @@ _GENERIC = {
 }
 
 
-class ComplexRules(Library):
+class ComplexRules(RealOperators):
+    @property
+    def _ops(self) -> RealOperators:
+        ops: RealOperators = self._recording.ops
+        return ops
+
     def _on_complex(
         self, method: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
@@ -64,7 +69,7 @@ class ComplexRules(Library):
         )
 
     def _on_each_part(self, name: str, arguments: dict[str, Any]) -> Val:
-        ops, keys = self._recording.ops, _LINEAR[name]
+        ops, keys = self._ops, _LINEAR[name]
         op: Callable[..., Val] = getattr(ops, name)
         for key, argument in arguments.items():
             if isinstance(argument, DataType) and argument is not DataType.Null:
@@ -88,7 +93,7 @@ class ComplexRules(Library):
     def _formula(self, name: str, *operands: Operand) -> Val:
         # A complex value promotes as its real part does.
         dtype = floating(self._common(*operands))
-        formula = getattr(ComplexMath(self._recording.ops, dtype), name)
+        formula = getattr(ComplexMath(self._ops, dtype), name)
         result = formula(*(self._parts(operand, dtype) for operand in operands))
         if isinstance(result, Val):
             return result
@@ -97,7 +102,7 @@ class ComplexRules(Library):
     # Ops with a rule of their own, which is found by its name.
 
     def _cast_of_complex(self, arg: Operand, dtype: DataType) -> Val:
-        ops = self._recording.ops
+        ops = self._ops
         if is_complex(dtype):
             return self._joined(*map(ops.set, self._parts(arg, PARTS[dtype])))
         return ops.ne(arg, 0) if dtype is DataType.Bool else ops.cast(ops.real(arg), dtype)
@@ -112,7 +117,7 @@ class ComplexRules(Library):
     def _var_mean_of_complex(self, arg: Val, **options: Any) -> tuple[Val, Val]:
         if is_complex([*options.values()]):
             self._refuse_complex("the options take")
-        real, imaginary = (self._recording.ops.var_mean(v, **options) for v in self._parts(arg))
+        real, imaginary = (self._ops.var_mean(v, **options) for v in self._parts(arg))
         variance = real[0] + imaginary[0]
         variance._standing = real[0]._standing
         return variance, self._joined(real[1], imaginary[1])
@@ -124,6 +129,6 @@ class ComplexRules(Library):
 
     def _linear_of_complex(self, arg1: Val, arg2: Val, bias: Val | None = None) -> Val:
         self._one_type(arg1, arg2, *([] if bias is None else [bias]))
-        (a, b), (c, d), linear = self._parts(arg1), self._parts(arg2), self._recording.ops.linear
+        (a, b), (c, d), linear = self._parts(arg1), self._parts(arg2), self._ops.linear
         e, f = (None, None) if bias is None else self._parts(bias)
         return self._joined(linear(a, c, e) - linear(b, d), linear(a, d, f) + linear(b, c))

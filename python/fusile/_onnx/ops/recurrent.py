@@ -46,6 +46,7 @@ def _gates(x: Tensor, count: int) -> list[Tensor]:
 
 
 def _run(
+    c: Context,
     cell: Cell,
     usual: list[str],
     inputs: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
@@ -60,7 +61,7 @@ def _run(
 ) -> list[Tensor]:
     """All the hidden states, and then each last state."""
     x, weights, recurrent, biases, lengths = inputs
-    c, backwards = x.c, choice(direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
+    backwards = choice(direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
     x = x.permute(1, 0, 2) if layout else x
     steps, zeros = (
         c.guards.pin(x.shape[0]),
@@ -110,7 +111,7 @@ def rnn(
     def cell(d: int, f: list[Activation], new: Tensor, old: Tensor, _: object) -> list[Tensor]:
         return [f[0](_clipped(new + old, clip))]
 
-    return _run(cell, ["Tanh"], (x, weights, recurrent, biases, lengths), [initial], **rest)
+    return _run(c, cell, ["Tanh"], (x, weights, recurrent, biases, lengths), [initial], **rest)
 
 
 @op("GRU")
@@ -141,7 +142,7 @@ def gru(
         return [(1 - update) * candidate + update * states[0]]
 
     inputs = x, weights, recurrent, biases, lengths
-    return _run(cell, ["Sigmoid", "Tanh"], inputs, [initial], **rest)
+    return _run(c, cell, ["Sigmoid", "Tanh"], inputs, [initial], **rest)
 
 
 @op("LSTM")
@@ -175,4 +176,6 @@ def lstm(
         return [gate(1, memory) * f[2](memory), memory]
 
     inputs = x, weights, recurrent, biases, lengths
-    return _run(cell, ["Sigmoid", "Tanh", "Tanh"], inputs, [initial_hidden, initial_memory], **rest)
+    return _run(
+        c, cell, ["Sigmoid", "Tanh", "Tanh"], inputs, [initial_hidden, initial_memory], **rest
+    )

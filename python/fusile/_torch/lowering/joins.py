@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from fusile._core import Builder, Op, axis, indirect
-from fusile._torch.lowering.patches import Patch, Selection, own_axes
+from fusile._core import Builder, Size, axis
+from fusile._torch.lowering.patches import Patch, Patched, Selection
 from fusile._torch.lowering.registry import Site, aten, lowers, prims
 from fusile._torch.lowering.views import diagonal_index, selected, sliced
-from fusile._torch.tensor import Operand, SizeLike, Sizes, Tensor, positions
+from fusile._torch.tensor import Operand, SizeLike, Sizes, Tensor
 
 PadMode = Literal["reflect", "replicate"]
 
@@ -66,16 +66,25 @@ def _pad_from_self(mode: PadMode, site: Site, x: Tensor, widths: Sizes) -> Tenso
 def _pad_from_self_backward(
     mode: PadMode, site: Site, grad: Tensor, x: Tensor, widths: Sizes
 ) -> Tensor:
-    """Adds each element of the gradient to the element that it was a copy of."""
+    """Folds each margin of the gradient back onto the elements that it was a copy of."""
     grad = grad.wide()
-    for from_end, before, after in _padded_axes(widths):
+    zero = grad.like(0).value
+    for from_end, low, high in _padded_axes(widths):
         dim = from_end % x.rank
-        sources = positions(site.b, [x.shape[dim]], axis(0))
-        sources = sources.apply(Builder.pad_from_self, 0, before, after, mode)
-        shape, index = grad.shape, own_axes(x.rank)
-        sources = sources.apply(Builder.broadcast_in_dim, shape, [dim])
-        shape[dim], index[dim] = x.shape[dim], indirect(0)
-        grad = Patch(grad.like(0).expand(shape), grad, index, (sources,), Op.Add).scatter()
+        extent, before, after = x.shape[dim], Size.max(low, 0), Size.max(high, 0)
+        # What a negative width cropped has no gradient.
+        grad = grad.apply(Builder.pad, dim, before - low, after - high, zero)
+        first = grad.apply(Builder.narrow, dim, 0, before)
+        last = grad.apply(Builder.narrow, dim, before + extent, after)
+        grad = grad.apply(Builder.narrow, dim, before, extent)
+        starts: Sizes
+        if mode == "reflect":
+            margins = [first.apply(Builder.flip, [dim]), last.apply(Builder.flip, [dim])]
+            starts = [1, extent - 1 - after]
+        else:
+            margins, starts = [part.sum([dim], True) for part in (first, last)], [0, extent - 1]
+        for margin, start in zip(margins, starts, strict=True):
+            grad += margin.apply(Builder.pad, dim, start, extent - start - margin.shape[dim], zero)
     return grad
 
 
@@ -96,9 +105,7 @@ def _replace(site: Site, base: Tensor, selection: Selection, part: Tensor) -> Te
         part, length = part.apply(Builder.unsqueeze, dim), 1
     before = base.apply(Builder.narrow, dim, 0, start)
     after = base.apply(Builder.narrow, dim, start + length, base.shape[dim] - start - length)
-    result = _concat([before, site.lift(part), after], dim)
-    result.patch = patch
-    return result
+    return Patched(_concat([before, site.lift(part), after], dim), patch)
 
 
 @lowers(aten.slice_scatter)

@@ -36,8 +36,7 @@ class Selection:
             part = x.apply(Builder.select, self.dim, self.start)
         else:
             part = x.apply(Builder.narrow, self.dim, self.start, self.length, self.step)
-        part.selection = self
-        return part
+        return Part(part, self)
 
     def in_source(self, index: list[SizeLike]) -> list[SizeLike]:
         """Where the element at `index` of the part lies in the source."""
@@ -60,8 +59,7 @@ class Patch:
 
     @staticmethod
     def of(base: Tensor, selection: Selection, part: Tensor) -> "Patch":
-        inner = part.patch
-        if inner and inner.base.selection == selection and inner._can_move(selection):
+        if isinstance(part, Patched) and (inner := part.patch)._can_move(selection):
             return replace(inner, base=base, index=selection.in_source(inner.index))
         return Patch(base, part, selection.in_source(own_axes(part.rank)))
 
@@ -71,10 +69,28 @@ class Patch:
         result = self.base.apply(
             Builder.scatter, updates, self.index, tensors, self.combiner, self.wraps
         )
-        result.patch = self
-        return result
+        return Patched(result, self)
 
     def _can_move(self, selection: Selection) -> bool:
-        """An index read from a tensor is checked against its own axis, so that must stay whole."""
+        """Whether it patches that part, and can patch the whole instead. An index read from a
+        tensor is checked against its own axis, so that axis must stay whole."""
+        if not isinstance(self.base, Part) or self.base.selection != selection:
+            return False
         read = [indirect(i) for i in range(len(self.tensors))]
         return selection.length is None or self.index[selection.dim] not in read
+
+
+class Part(Tensor):
+    """A tensor that remembers what it was selected from."""
+
+    def __init__(self, tensor: Tensor, selection: Selection) -> None:
+        super().__init__(tensor.b, tensor.value)
+        self.selection = selection
+
+
+class Patched(Tensor):
+    """A tensor that remembers which part of another it replaces."""
+
+    def __init__(self, tensor: Tensor, patch: Patch) -> None:
+        super().__init__(tensor.b, tensor.value)
+        self.patch = patch
