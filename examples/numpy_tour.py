@@ -1,12 +1,15 @@
 """A tour of Fusile on NumPy arrays: six programs, each beside the NumPy code for the same job.
 
-Every extent is declared as -1, so a definition serves any size. PyTorch is not needed.
+Every extent is declared as -1, so a definition serves any size. At the end, one is exported to a
+file and run from there. PyTorch is not needed.
 """
 
 import math
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -146,9 +149,24 @@ def visit(body: Body, baseline: Baseline, shapes: Sequence[tuple[int, ...]]) -> 
         raise SystemExit(f"{body.__name__} is wrong: its error is above {TOLERANCE}.")
 
 
+def ship() -> None:
+    """An exported file holds kernels for every size, so running it compiles nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "softmax.fusile"
+        fusile.export(define(softmax, [2]), path)
+        x = np.random.default_rng(0).standard_normal((7, 333), np.float32)
+        start = time.perf_counter()
+        (y,) = fusile.load(path)(x)
+        elapsed = 1e3 * (time.perf_counter() - start)
+        np.testing.assert_allclose(y, numpy_softmax(x)[0], rtol=TOLERANCE)
+        print(f"\nExported, softmax is a file of {path.stat().st_size // 1024} KB.")
+        print(f"Loading that and getting a first result took {elapsed:.1f} ms, with no compiler.")
+
+
 if __name__ == "__main__":
     print("Errors are against NumPy in float64, as a share of the largest value.")
     print("A first call compiles, unless an earlier run left its kernel in the cache.\n")
     print("program      kernels     error   first call     Fusile      NumPy  speed-up")
     for stop in TOUR:
         visit(*stop)
+    ship()

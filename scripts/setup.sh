@@ -43,6 +43,16 @@ install_fusile() {
   local folder=$1
   shift
   step "Building Fusile in $folder (a few minutes the first time)"
+  mkdir -p "$folder"
   pip install . --verbose --no-deps --no-build-isolation \
-    --config-settings=build-dir="$folder" "${@/#/--config-settings=cmake.define.}"
+    --config-settings=build-dir="$folder" "${@/#/--config-settings=cmake.define.}" 2>&1 |
+    tee "$folder/build.log" | show_progress || { cat "$folder/build.log" && return 1; }
+}
+
+# Shows Ninja's count of finished steps on one line.
+show_progress() {
+  while read -r first _; do
+    if [[ $first == \[*/*\] ]]; then printf '\r%-12s' "$first"; fi
+  done
+  echo
 }
