@@ -46,7 +46,7 @@ class Planner {
  public:
   Planner(const fusion::Fused& fused, const Choices& choices, sym::Oracle& oracle)
       : fused_(fused),
-        graph_(fused.staged.graph),
+        graph_(fused.materialised.graph),
         choices_(choices),
         oracle_(oracle),
         users_(users_of(graph_)) {

@@ -6,6 +6,7 @@
 
 #include "cpu/tuning.h"
 #include "support/error.h"
+#include "sym/simplify.h"
 
 namespace fusile::cpu {
 
@@ -84,10 +85,13 @@ int natural_width(Function& f, std::span<const Effect> effects, sym::Symbol var)
   for (const Id id : needed(body, effects, is_invariant)) {
     if (is_invariant(id)) continue;
     const Instr& instr = body[id];
-    if (instr.kind == Kind::Running) return 1;
+    // A product of a few neighbours can overflow where the running one does not.
+    if (instr.kind == Kind::Running && instr.op == Op::Mul && ir::is_float(instr.dtype)) return 1;
     meet(id);
     std::ranges::for_each(instr.args, meet);
-    const bool is_gathered = instr.kind != Kind::Bound && !f.dependence.stride(instr.index, var);
+    // The loop will be cut where a clamp takes hold.
+    const bool is_gathered =
+        instr.kind != Kind::Bound && !f.dependence.stride(sym::without_clamps(instr.index), var);
     is_gathered ? ++gathers : cost += kernel::cost(instr);
   }
   for (const Effect& effect : effects) {
@@ -183,8 +187,8 @@ void Emitter::carry_out(std::span<const Effect> effects) {
   }
   for (size_t i = 0; i < effects.size(); ++i) {
     const Effect& effect = effects[i];
-    if (store_four(effects.subspan(i))) {
-      i += 3;
+    if (const int done = store_records(effects.subspan(i)); done > 0) {
+      i += done - 1;
       continue;
     }
     if (effect.kind == Effect::Kind::Reduce) {
@@ -233,7 +237,10 @@ std::string Emitter::expression(const Instr& instr, int width) {
     case Kind::NonZero:
       return arg();
     case Kind::Running:
-      return format("running = {}(running, {})", instr.op, arg());
+      return format("scan(running{}, {}, {}, [](auto a, auto b) FS_LAMBDA { return {}(a, b); })",
+                    instr.slot, term(instr.args[0], instr.op),
+                    splat(instr.dtype, width, to_source(ir::identity(instr.op, instr.dtype))),
+                    instr.op);
     default:
       throw InternalError("a schedule left a contraction to the emitter");
   }
@@ -379,18 +386,20 @@ bool Emitter::stream(int slot, const std::string& address, const std::string& va
   return false;
 }
 
-void Emitter::reduce(const Effect& effect) {
-  const DType dtype = f_.kernel.body[effect.value].dtype;
+std::string Emitter::term(Id id, Op combiner) const {
+  const DType dtype = f_.kernel.body[id].dtype;
   const std::optional<std::string> active = mask({}, lanes_.width);
-  const auto term = [&](Id id) {
-    const std::string nothing = to_source(ir::identity(*effect.combiner, dtype));
-    const std::string name = value(id, lanes_.width);
-    return active ? format("where({}, {}, {})", *active, name, splat(dtype, lanes_.width, nothing))
-                  : name;
-  };
-  if (!effect.factor) return f_.out.line("part{}.take({});", effect.slot, term(effect.value));
-  f_.out.line("part{} = multiply_add({}, {}, part{});", effect.slot, term(effect.value),
-              term(*effect.factor), effect.slot);
+  std::string name = value(id, lanes_.width);
+  if (!active) return name;
+  return format("where({}, {}, {})", *active, name,
+                splat(dtype, lanes_.width, to_source(ir::identity(combiner, dtype))));
+}
+
+void Emitter::reduce(const Effect& effect) {
+  const std::string first = term(effect.value, *effect.combiner);
+  if (!effect.factor) return f_.out.line("part{}.take({});", effect.slot, first);
+  f_.out.line("part{} = multiply_add({}, {}, part{});", effect.slot, first,
+              term(*effect.factor, *effect.combiner), effect.slot);
 }
 
 std::string Emitter::each_lane(DType dtype, const std::string& expression) const {

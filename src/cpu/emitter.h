@@ -20,7 +20,7 @@ struct Lanes {
 /// that needs it, as a vector if it changes from lane to lane and as a scalar if not.
 ///
 /// Row result 3 is read from `row3`. Reduce effects and Running instructions accumulate in
-/// `part3`, which is a plain vector if the effect has a factor, and in `running`. The schedule
+/// `part3`, which is a plain vector if the effect has a factor, and in `running3`. The schedule
 /// declares all of these.
 class Emitter {
  public:
@@ -58,13 +58,13 @@ class Emitter {
   std::string position(const kernel::Instr& instr, int width) const;
   void check(Id id, int width);
 
-  // In emitter_fours.cpp. Four neighbouring accesses, of which each lane has its own, are one
-  // access for each lane and a transposition.
+  // In emitter_records.cpp. Neighbouring accesses, of which each lane has its own, are whole
+  // accesses and shuffles.
   std::optional<int64_t> stride_of_fours(int slot, const Expr& offset) const;
   /// Defines a load and three more of `others`, if it starts such a four.
   bool load_four(Id id, std::span<const Id> others);
-  /// Carries out the first four effects, if they are such stores.
-  bool store_four(std::span<const Effect> effects);
+  /// Carries out the first few effects, if they are such stores. Returns how many.
+  int store_records(std::span<const Effect> effects);
 
   /// The lanes in use in which the conditions hold; nothing if that is all of them.
   std::optional<std::string> mask(std::span<const sym::Cond> conds, int width) const;
@@ -72,6 +72,8 @@ class Emitter {
   std::string load(int slot, const Expr& offset, std::span<const sym::Cond> when, int width) const;
   void store(int slot, const Expr& offset, const std::string& value);
   bool stream(int slot, const std::string& address, const std::string& value);
+  /// The value in the lanes in use, and the combiner's identity in the others.
+  std::string term(Id id, ir::Op combiner) const;
   void reduce(const Effect& effect);
   /// `make<type, width>` of an expression in the lane `l`.
   std::string each_lane(ir::DType dtype, const std::string& expression) const;

@@ -16,11 +16,25 @@ using Effects = std::vector<Effect>;
 struct Seam {
   sym::Cond after;
   std::optional<Expr> at;
+  bool is_clamp = false;  // No mask can stand in for it: an access across it is a gather.
 };
 
 constexpr int kLineBytes = 64, kLeastStreamedBytes = 16;
 
 bool masks_are_cheap() { return host_vectors().bytes == 64; }
+
+/// For each minimum and maximum in `index`, that its first operand is not the smaller.
+void add_clamps(const Expr& index, std::vector<sym::Cond>& conds) {
+  using enum sym::AtomNode::Kind;
+  for (const sym::Term& term : index.terms()) {
+    for (const sym::Atom& atom : term.factors) {
+      if ((atom->kind != Min && atom->kind != Max) || !atom->varies()) continue;
+      conds.push_back(sym::at_most(atom->b, atom->a));
+      add_clamps(atom->a, conds);
+      add_clamps(atom->b, conds);
+    }
+  }
+}
 
 class InnerLoop {
  public:
@@ -39,12 +53,15 @@ class InnerLoop {
       return (length.is_constant() || (is_piece && !length.varies())) &&
              f_.oracle.exploits(sym::at_most(length, lanes));
     };
+    const auto may_be_masked = [&] {
+      return seam && seam->at && !seam->is_clamp && masks_are_cheap();
+    };
     if (fits(width)) {
       const int narrowest = width_ > 0 ? width : length.is_constant() ? 1 : std::max(width / 2, 1);
       while (width > narrowest && fits(width / 2)) width /= 2;
-      if (seam && seam->at && masks_are_cheap()) seam.reset();
+      if (may_be_masked()) seam.reset();
     }
-    if (seam && seam->at && seam->at->varies() && masks_are_cheap() && !length.varies() &&
+    if (may_be_masked() && seam->at->varies() && !length.varies() &&
         f_.oracle.prefers(sym::at_most(length, tuning().shortest_cut_row))) {
       seam.reset();
     }
@@ -74,18 +91,22 @@ class InnerLoop {
     std::vector<Seam> seams;
     for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
       const Instr& instr = f_.kernel.body[*id];
-      for (const sym::Cond& cond : instr.when) {
+      std::vector<sym::Cond> conds = instr.when;
+      if (instr.kind == Instr::Kind::Load) add_clamps(instr.index, conds);
+      for (const sym::Cond& cond : conds) {
+        const bool is_clamp = &cond - conds.data() >= std::ssize(instr.when);
         const auto is_data = [](sym::Symbol s) { return s.kind == sym::Symbol::Kind::Data; };
         if (cond.relation != sym::Cond::Relation::NonNegative ||
             std::ranges::any_of(cond.expr.symbols(), is_data)) {
           continue;
         }
         const std::optional<Expr> step = sym::stride_of(cond.expr, var_);
-        if (step == Expr(0) && instr.kind == Instr::Kind::Load) seams.push_back({cond});
+        if (step == Expr(0) && instr.kind == Instr::Kind::Load && !is_clamp)
+          seams.push_back({cond});
         if (!step || !step->is_constant() || step == Expr(0)) continue;
         const sym::Cond after = step->constant_part() > 0 ? cond : !cond;
         const Expr rise = std::abs(step->constant_part());
-        seams.push_back({after, (Expr(var_) * rise - after.expr + rise - 1) / rise});
+        seams.push_back({after, (Expr(var_) * rise - after.expr + rise - 1) / rise, is_clamp});
       }
     }
     if (seams.empty()) return std::nullopt;
@@ -189,7 +210,11 @@ class InnerLoop {
                       f_.oracle.prefers(sym::equal(row % kLeastStreamedBytes, 0)))) {
       return nullptr;
     }
-    if (std::ranges::count(effects, Effect::Kind::Reduce, &Effect::kind) == 0) return store;
+    const auto scans = [&](Id id) { return f_.kernel.body[id].kind == Instr::Kind::Running; };
+    if (std::ranges::count(effects, Effect::Kind::Reduce, &Effect::kind) == 0 &&
+        std::ranges::none_of(needed(f_.kernel.body, effects), scans)) {
+      return store;
+    }
     // The order of a sum must not depend on an address.
     for (const Effect& effect : effects) {
       if (effect.kind == Effect::Kind::Store) f_.ragged.insert(effect.slot);

@@ -20,11 +20,15 @@ bool has_axes(const Stage& stage) { return !stage.axes.empty(); }
 
 class Columns {
  public:
-  Columns(Function& function, const Expr& group)
-      : f_(function), top_(function), items_(f_.kernel.outer), group_(group) {
+  Columns(Function& function, const ByColumns& schedule)
+      : f_(function), top_(function), items_(f_.kernel.outer), group_(schedule.group) {
     const Axis last = items_.back();
     items_.pop_back();
     range_ = {last.var, 0, last.extent};
+    if (schedule.read_along) {
+      cut_rows_into_tiles(*schedule.read_along);
+      return;
+    }
     if (std::ranges::any_of(f_.kernel.stages, has_axes)) {
       block_ = block_of_columns(last.extent);
     } else {
@@ -40,7 +44,13 @@ class Columns {
 
   void write() {
     f_.for_each_item(items_, [&] {
-      for (const Stage& stage : f_.kernel.stages) write_stage(stage);
+      if (!tile_) {
+        for (const Stage& stage : f_.kernel.stages) write_stage(stage);
+        return;
+      }
+      const Axis row{tile_->var};
+      f_.for_each_point({&row, 1}, f_.print(tile_->begin), f_.print(tile_->end),
+                        [&] { write_stage(f_.kernel.stages[0]); });
     });
   }
 
@@ -55,6 +65,16 @@ class Columns {
     Effects before, inside, carry, after;
     std::vector<std::pair<Line, ir::Op>> grouped;
   };
+
+  void cut_rows_into_tiles(size_t read_along) {
+    const Axis row = items_.back(), next = items_[read_along];
+    const Axis tiles = f_.add_axis(ceil_div(row.extent, tuning().permuted_rows));
+    const Expr first = tiles.var * Expr(tuning().permuted_rows);
+    tile_ = {row.var, first, min(first + tuning().permuted_rows, row.extent)};
+    items_.back() = tiles;
+    items_.erase(items_.begin() + static_cast<int>(read_along));
+    items_.push_back(next);
+  }
 
   /// Whole vectors and whole groups. No result depends on it.
   Expr block_of_columns(const Expr& columns) const {
@@ -109,6 +129,10 @@ class Columns {
   }
 
   Lookahead lookahead(const Stage& stage) const {
+    if (tile_) {
+      const sym::Symbol next = items_.back().var;
+      return {next, 2, buffers_read_along(f_.kernel, stage.effects, next), /*is_scattered=*/true};
+    }
     const sym::Symbol var = has_axes(stage) ? stage.axes.back().var : range_.var;
     return {var, has_axes(stage) ? ceil_div(tuning().lookahead, block_) : tuning().lookahead,
             buffers_read_along(f_.kernel, stage.effects, var)};
@@ -183,13 +207,12 @@ class Columns {
   Expr group_;
   Expr block_ = tuning().map_block;
   Range range_;
-  std::map<int, Id> rows_;  // by slot
+  std::optional<Range> tile_;  // the rows of a work item, if it has several
+  std::map<int, Id> rows_;     // by slot
 };
 
 }  // namespace
 
-void write(Function& function, const ByColumns& schedule) {
-  Columns(function, schedule.group).write();
-}
+void write(Function& function, const ByColumns& schedule) { Columns(function, schedule).write(); }
 
 }  // namespace fusile::cpu

@@ -121,7 +121,7 @@ class RowStage {
     for (const Id id : needed(f_.kernel.body, stage_.effects)) {
       const Instr& scan = f_.kernel.body[id];
       if (scan.kind != Instr::Kind::Running) continue;
-      f_.out.line("auto running = {};", to_source(ir::identity(scan.op, scan.dtype)));
+      f_.out.line("auto running{} = {};", scan.slot, to_source(ir::identity(scan.op, scan.dtype)));
     }
   }
 

@@ -22,10 +22,9 @@ bool is_plain_map(const Kernel& kernel) {
 }
 
 bool may_unroll(const Kernel& kernel, const Stage& stage, const Expr& points) {
-  const std::vector<Id> ids = needed(kernel.body, stage.effects);
-  const auto scans = [&](Id id) { return kernel.body[id].kind == kernel::Instr::Kind::Running; };
-  return is_at_most(points, tuning().unrolled_points) && std::ranges::none_of(ids, scans) &&
-         points.constant_part() * std::ssize(ids) <= tuning().unrolled_instructions;
+  return is_at_most(points, tuning().unrolled_points) &&
+         points.constant_part() * std::ssize(needed(kernel.body, stage.effects)) <=
+             tuning().unrolled_instructions;
 }
 
 void unroll_short_loops(Kernel& kernel, const sym::Facts& sizes) {
@@ -38,7 +37,17 @@ void unroll_short_loops(Kernel& kernel, const sym::Facts& sizes) {
       std::ranges::all_of(kernel.stages, is_short)) {
     unroll_stages(kernel, sizes);
   }
-  if (kernel.across) return;
+  if (kernel.across) {
+    const Expr columns = kernel.outer.back().extent;
+    const auto takes_copies = [&](const Stage& stage) {
+      return may_unroll(kernel, stage, columns);
+    };
+    if (is_at_most(columns, tuning().narrow_columns) &&
+        std::ranges::all_of(kernel.stages, takes_copies)) {
+      unroll_columns(kernel, sizes);
+    }
+    return;
+  }
   for (Stage& stage : kernel.stages) {
     std::vector<Axis>& axes = is_plain_map(kernel) ? kernel.outer : stage.axes;
     while (axes.size() > 1 && is_at_most(axes.back().extent, tuning().short_axis) &&
@@ -57,6 +66,27 @@ void move_colliding_axes_inside(Kernel& kernel) {
   std::erase_if(kernel.outer, [](const Axis& axis) { return axis.collides; });
 }
 
+/// In a map that reads short runs a long way apart, the outer axis along which its main load goes
+/// on where a run ends.
+std::optional<size_t> axis_that_continues_runs(const Kernel& kernel, sym::Oracle& oracle) {
+  if (!is_plain_map(kernel) || kernel.outer.size() < 3) return std::nullopt;
+  const Axis &run = kernel.outer.back(), &row = kernel.outer.end()[-2];
+  kernel::Dependence dependence(kernel);
+  for (const Id id : needed(kernel.body, kernel.stages[0].effects)) {
+    const kernel::Instr& load = kernel.body[id];
+    const auto stride = [&](const Axis& axis) { return dependence.stride(load.index, axis.var); };
+    if (load.kind != kernel::Instr::Kind::Load || stride(run) != Expr(1) ||
+        stride(row).value_or(0) == 0 || stride(row) == run.extent) {
+      continue;
+    }
+    const auto next = std::ranges::find(kernel.outer, run.extent, stride);
+    if (next < kernel.outer.end() - 2 &&
+        oracle.prefers(sym::at_most(run.extent * ir::bytes(load.dtype), tuning().short_run_bytes)))
+      return next - kernel.outer.begin();
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Schedule choose_schedule(Kernel& kernel, sym::Oracle& oracle) {
@@ -72,7 +102,7 @@ Schedule choose_schedule(Kernel& kernel, sym::Oracle& oracle) {
   if (transposes && !is_at_most(kernel.outer[transposes->axis].extent, tuning().short_axis)) {
     schedule.loops = Transposing{*transposes};
   } else if (kernel.across || (is_plain_map(kernel) && !kernel.outer.empty())) {
-    schedule.loops = ByColumns{group};
+    schedule.loops = ByColumns{group, axis_that_continues_runs(kernel, oracle)};
   }
   return schedule;
 }

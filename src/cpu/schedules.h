@@ -16,6 +16,9 @@ struct ByRows {};
 /// Lanes run along the last outer axis; a work item is a block of it. This is also the plain map.
 struct ByColumns {
   Expr group;  // so many neighbouring columns have one row result between them
+  /// For a permutation of short rows: the outer axis along which they are read. A work item is then
+  /// a tile of rows, and the next item is the same tile one step along this axis.
+  std::optional<size_t> read_along{};
 };
 
 /// For a reduction over overlapping windows, such as a depthwise filter's. Lanes run along the last

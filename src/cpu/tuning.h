@@ -56,6 +56,8 @@ struct Tuning {
   // Inner loops.
   /// Lanes never run along an axis this short if there is another.
   int64_t short_axis = 4;
+  /// Nor along so few columns that are reduced or scanned.
+  int64_t narrow_columns = 7;
   /// The most points of a stage, and the most instructions, that are written out.
   int64_t unrolled_points = 16, unrolled_instructions = 400;
   /// How many instructions the pieces of one loop may add to a kernel.
@@ -96,6 +98,8 @@ struct Tuning {
   /// Small tiles stay in the first cache. Memory wants longer runs: these bytes fit the second.
   int64_t small_tile_side = 64, large_tile_bytes = 128 << 10;
   int64_t tile_rows_ahead = 8;
+  /// Rows of up to this size that are permuted go in tiles of so many.
+  int64_t short_run_bytes = 512, permuted_rows = 16;
 
   // Contractions. Those that threads share out are multiples of 48 rows, and of 64 columns.
   /// The sums that are held at one time. Packing a vector takes as long as 20 multiply-adds, so

@@ -1,5 +1,5 @@
-// What staging decides about contractions: how far their results are inlined into their users,
-// and which of their operands are computed inside them.
+// What materialisation decides about contractions: how far their results are inlined into their
+// users, and which of their operands are computed inside them.
 #pragma once
 
 #include "fusion/demand.h"
@@ -10,7 +10,7 @@
 namespace fusile::fusion {
 
 struct ContractionRules {
-  ir::Graph& graph;  // the one being staged, which is left as it was
+  ir::Graph& graph;  // the one being materialised, which is left as it was
   const std::vector<Inlined>& inlined;
   Tasks& tasks;
   const Limits& limits;

@@ -20,7 +20,7 @@ class Grouper {
  public:
   Grouper(Fused& fused, const Limits& limits, sym::Oracle& oracle)
       : fused_(fused),
-        graph_(fused.staged.graph),
+        graph_(fused.materialised.graph),
         limits_(limits),
         oracle_(oracle),
         tasks_(graph_, oracle),
@@ -34,7 +34,7 @@ class Grouper {
       fused.is_written[output.value] = true;
       finals_.insert(output.value);
     }
-    for (const Overwrite& overwrite : fused.staged.overwrites) {
+    for (const Overwrite& overwrite : fused.materialised.overwrites) {
       overwrites_[overwrite.by] = &overwrite;
       fused.owner[overwrite.by] = fused.owner[overwrite.of];
       fused.is_written[overwrite.by] = fused.is_written[overwrite.of] = true;
@@ -47,7 +47,7 @@ class Grouper {
       if (graph_[v].frozen && is_task(graph_[v])) place(v, true);
     }
     // These would otherwise come between a large value and its users, as a batch norm's scale does.
-    for (const Value v : fused_.staged.broadcast) {
+    for (const Value v : fused_.materialised.broadcast) {
       const auto is_ready = [&](const Read& read) {
         const Kind kind = graph_[read.value].kind;
         return kind == Kind::Input || kind == Kind::Weight || group_of_[read.value] >= 0;
@@ -74,7 +74,7 @@ class Grouper {
   /// The culprits of overwrites that come while the old value is still needed.
   std::set<Value> hazards() const {
     std::set<Value> culprits;
-    for (const Overwrite& overwrite : fused_.staged.overwrites) {
+    for (const Overwrite& overwrite : fused_.materialised.overwrites) {
       const auto comes_in_time = [&](int reader) {
         const int writer = group_of_[overwrite.by];
         return reader < writer || (reader == writer && reads_only_what_it_replaces(overwrite));
@@ -129,7 +129,7 @@ class Grouper {
       if (!refusal) return record(v, reads, index);
       if (std::exchange(is_first_try, false)) boundary = *refusal;
     }
-    start(joiner_.found(task));
+    start(joiner_.start(task));
     fused_.groups.back().boundary = boundary;
     if (task.contracts) last_contracting_ = last_group();
     record(v, reads, last_group());
@@ -170,7 +170,7 @@ class Grouper {
     const auto added =
         std::ranges::count_if(reads, [&](auto& r) { return !size.buffers.contains(r.value); });
     const size_t buffers = size.buffers.size() + added + fused_.groups[index].tasks.size();
-    if (size.ops + fused_.staged.ops[v] > limits_.max_ops || buffers >= limits_.max_buffers) {
+    if (size.ops + fused_.materialised.ops[v] > limits_.max_ops || buffers >= limits_.max_buffers) {
       return "the earlier kernel is as large as a kernel may be";
     }
     return std::nullopt;
@@ -210,7 +210,7 @@ class Grouper {
 
   void record(Value v, const std::vector<Read>& reads, int index) {
     group_of_[v] = index;
-    sizes_[index].ops += fused_.staged.ops[v] + 1;
+    sizes_[index].ops += fused_.materialised.ops[v] + 1;
     for (const Read& read : reads) {
       readers_[read.value].insert(index);
       if (group_of_[read.value] == index) continue;
@@ -250,7 +250,7 @@ Fused fuse(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle) {
   std::set<Value> cautious;
   for (int round = overlaps ? kHopefulRounds : 0;; ++round) {
     if (round == kHopefulRounds) cautious = every_overwrite(graph);
-    Fused fused{stage(graph, limits, oracle, cautious)};
+    Fused fused{materialise(graph, limits, oracle, cautious)};
     Grouper grouper(fused, limits, oracle);
     grouper.run();
     std::set<Value> hazards = grouper.hazards();

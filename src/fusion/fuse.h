@@ -2,12 +2,12 @@
 #pragma once
 
 #include "fusion/group.h"
-#include "fusion/staging.h"
+#include "fusion/materialise.h"
 
 namespace fusile::fusion {
 
 struct Fused {
-  Staged staged;
+  Materialised materialised;
   std::vector<Group> groups;  // in the order they run
   /// By node: whether it has to reach memory, and the first value to use that memory.
   std::vector<bool> is_written;

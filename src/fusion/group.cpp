@@ -51,7 +51,7 @@ bool Joiner::reduces(const Group& group) const {
                              [&](auto& task) { return node(task).kind == Kind::Reduce; });
 }
 
-Group Joiner::found(Task task) const {
+Group Joiner::start(Task task) const {
   Group group{.outer = rows(task)};
   group.across =
       !group.outer.empty() && !group.inner(task).empty() && group.outer.back() == task.order.back();
@@ -81,8 +81,16 @@ Refusal Joiner::join(Group& group, Task task) {
   if (Refusal refusal = is_linked ? link(joined, task) : set_beside(joined, task)) return refusal;
   if (Refusal refusal = check_outer(group, joined, task)) return refusal;
 
-  // Inner loops over the same extents get the same names, and so share their values.
   const Loops inner = joined.inner(task);
+  const Task& first = joined.tasks[0];
+  const bool scans = node(first).kind == Kind::Scan;
+  if (scans && (!is_linked || inner.size() != 1 || inner != joined.inner(first)))
+    return "it does not follow the scan element by element";
+  // The cast of a wide running sum is not worth a kernel, however few workers there are for it.
+  const ir::Node& value = graph_[node(task).operands[0]];
+  const bool only_casts = scans && value.op == ir::Op::Cast && value.operands[0] == first.node;
+
+  // Inner loops over the same extents get the same names, and so share their values.
   const auto is_alike = [&](const Task& t) { return same_extents(joined.inner(t), inner); };
   const auto is_shared = [&](const Task& t) {
     return std::ranges::any_of(inner,
@@ -97,7 +105,7 @@ Refusal Joiner::join(Group& group, Task task) {
     if (Refusal refusal = check_tiles(joined)) return refusal;
   } else {
     if (Refusal refusal = check_direction(joined)) return refusal;
-    if (Refusal refusal = check_parallelism(joined)) return refusal;
+    if (Refusal refusal = only_casts ? Refusal() : check_parallelism(joined)) return refusal;
   }
   group = std::move(joined);
   return std::nullopt;
@@ -108,7 +116,8 @@ Refusal Joiner::check_kinds(const Group& group, const Task& task) const {
   if (!group.cross_sums.empty() && !task.contracts) return "it combines partial results";
   const Kind own = node(task).kind, first = node(group.tasks[0]).kind;
   if (task.contracts) return "a matrix product starts a kernel";
-  if (own == Kind::Scan || first == Kind::Scan) return "a scan has a kernel to itself";
+  if (own == Kind::Scan) return "a scan starts a kernel";
+  if (first == Kind::Scan && own != Kind::Copy) return "only elementwise ops follow a scan";
   if (own == Kind::Scatter || first == Kind::Scatter) return "a scatter has a kernel to itself";
   for (const Read& read : tasks_.reads(task)) {
     if (group.find(read.value) == nullptr) continue;
@@ -130,7 +139,8 @@ std::vector<Joiner::Use> Joiner::uses(const Group& group, const Task& task) cons
     if (source == nullptr) continue;
     const Expr* index = read.index.data();
     for (int dim = 0; dim < source->axes.size(); ++dim) {
-      if (std::ranges::count(node(*source).dims, dim) > 0) continue;
+      if (node(*source).kind == Kind::Reduce && std::ranges::count(node(*source).dims, dim) > 0)
+        continue;
       for (size_t i = 0; i < source->axes[dim].size(); ++i) {
         found.push_back(
             {source, source->axes[dim][i], sym::simplify(source->digit(dim, i, *index), facts)});
@@ -273,7 +283,7 @@ Refusal Joiner::check_tiles(const Group& group) {
 
 // One kernel has one idea of which way memory runs.
 Refusal Joiner::check_direction(Group& group) const {
-  const bool is_plain = !reduces(group);
+  const bool is_plain = !reduces(group) && node(group.tasks[0]).kind != Kind::Scan;
   const bool has_inner =
       std::ranges::any_of(group.tasks, [&](auto& t) { return !group.inner(t).empty(); });
   std::optional<Symbol> fastest_outer;

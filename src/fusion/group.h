@@ -26,7 +26,7 @@ class Joiner {
   Joiner(const ir::Graph& graph, Tasks& tasks, const Limits& limits, sym::Oracle& oracle)
       : graph_(graph), tasks_(tasks), limits_(limits), oracle_(oracle) {}
 
-  Group found(Task task) const;
+  Group start(Task task) const;
   /// Adds the copy of a Fold to the group of its contraction, which cannot refuse.
   void join_fold(Group& group, Task task) const;
   /// Adds the task to the group, or leaves the group as it was and says why.

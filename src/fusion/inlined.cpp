@@ -17,6 +17,10 @@ bool divides(const Expr& e) {
   });
 }
 
+bool is_gathered(const Expr& e) {
+  return e.symbol() && e.symbol()->kind == sym::Symbol::Kind::Data;
+}
+
 }  // namespace
 
 Inlined measure(const ir::Graph& graph, std::span<const Inlined> known, const ir::Node& node,
@@ -52,6 +56,8 @@ Inlined measure(const ir::Graph& graph, std::span<const Inlined> known, const ir
   const auto elements = [&](const ir::Node& n) { return typical(sym::product(n.shape), oracle); };
   // Were a broadcast value worth storing, it would be stored before it is broadcast.
   if (elements(node) > elements(graph[node.operands[0]])) in.full_reads = in.cost = 0;
+  // Along the last axis, a gather takes its elements one at a time.
+  if (!ir::is_plain_view(node) && is_gathered(node.index.back())) in.cost += kCheap / 2;
   in.divisions += std::ranges::any_of(node.index, divides) ? 1 : 0;
   return in;
 }

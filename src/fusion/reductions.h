@@ -7,7 +7,8 @@
 
 namespace fusile::fusion {
 
-/// Adds a node to the graph being staged. A Reduce or a Scan added with `as_is` is not split again.
+/// Adds a node to the graph being materialised. A Reduce or a Scan added with `as_is` is not split
+/// again.
 using AddNode = std::function<Value(ir::Node, bool as_is)>;
 
 struct ReductionSplitter {

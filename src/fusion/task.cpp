@@ -21,16 +21,6 @@ const ir::Shape& visited_shape(const ir::Graph& graph, const ir::Node& node) {
   return node.kind == Kind::Scatter ? graph[node.operands[1]].shape : node.shape;
 }
 
-/// An index as it is away from the edges that it is clamped to.
-Expr without_clamps(const Expr& index) {
-  return sym::map_atoms(index, [](const sym::Atom& atom) {
-    const bool clamps =
-        atom->kind == sym::AtomNode::Kind::Min || atom->kind == sym::AtomNode::Kind::Max;
-    if (!clamps || atom->a.varies() == atom->b.varies()) return Expr(atom);
-    return without_clamps(atom->a.varies() ? atom->a : atom->b);
-  });
-}
-
 }  // namespace
 
 Expr count(const Loops& loops) {
@@ -149,7 +139,7 @@ Task Tasks::make(Value value) {
 Loops Tasks::ordered_by(const Expr& offset, Loops loops) const {
   std::vector<size_t> places;
   std::vector<std::pair<double, Loop>> ranked;
-  const Expr plain = without_clamps(offset);
+  const Expr plain = sym::without_clamps(offset);
   for (size_t i = 0; i < loops.size(); ++i) {
     // Over many steps, a loop that is divided moves evenly too.
     constexpr int64_t kSteps = 16;

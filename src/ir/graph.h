@@ -62,9 +62,10 @@ struct Node {
   bool boundary = false;  // Copy: its users go in later kernels
   bool tf32 = false;      // a sum of products may round float32 factors to TensorFloat-32
   bool streamed = false;  // part of a streamed contraction, and so never stored
-  bool frozen = false;  // once it is staged: it is computed before the first call, if it is stored
-  int origin = -1;      // the front end's own number for the op that this came from
-  Text context{};       // how errors at run time name that op
+  bool frozen =
+      false;  // once it is materialised: it is computed before the first call, if it is stored
+  int origin = -1;  // the front end's own number for the op that this came from
+  Text context{};   // how errors at run time name that op
 
   int rank() const { return static_cast<int>(shape.size()); }
 };

@@ -43,7 +43,7 @@ class Specialiser {
         if (is_empty(operand(node, 0)))
           throw IndexError("cannot index into a tensor with no elements");
         inline_positions(node);
-        break;
+        return within_piece(to_.add(std::move(node)));
       case Kind::Index:
         return index(std::move(node));
       case Kind::Map:
@@ -52,6 +52,7 @@ class Specialiser {
       case Kind::Concat:
         std::erase_if(node.operands, [&](Value piece) { return is_empty(to_[piece]); });
         if (node.operands.size() == 1) return node.operands[0];
+        splice(node);
         break;
       case Kind::Reduce:
       case Kind::Matmul:
@@ -67,6 +68,69 @@ class Specialiser {
         break;
     }
     return to_.add(std::move(node));
+  }
+
+  /// The concat under a plain view, if there is one.
+  std::optional<Node> concat_under(const Node& view) const {
+    if (!is_plain_view(view) || operand(view, 0).kind != Kind::Concat) return std::nullopt;
+    return operand(view, 0);
+  }
+
+  /// A view that stays within one piece of a concat needs nothing of the others.
+  Value within_piece(Value value) {
+    Node view = to_[value];
+    const std::optional<Node> concat = concat_under(view);
+    if (!concat) return value;
+    const sym::Facts facts = axis_facts(view.shape, oracle_.facts());
+    Expr& at = view.index[concat->dims[0]];
+    for (const Value piece : concat->operands) {
+      const Expr extent = to_[piece].shape[concat->dims[0]];
+      if (facts.proves_within(at, extent))
+        return within_piece(to_.view(piece, view.shape, view.index));
+      at = at - extent;
+      if (!facts.proves({at})) break;
+    }
+    return value;
+  }
+
+  /// Assigning to a slice joins the new part to two slices of the tensor so far. Splicing their
+  /// pieces in makes one concat of a whole loop of assignments.
+  void splice(Node& concat) {
+    std::vector<Value> pieces;
+    for (const Value value : concat.operands) {
+      const std::vector<Value> own =
+          pieces_of_slice(value, concat.dims[0]).value_or(std::vector{value});
+      pieces.insert(pieces.end(), own.begin(), own.end());
+    }
+    concat.operands = std::move(pieces);
+  }
+
+  /// If `value` is a slice of a concat, both along `dim`, and it is known which pieces it takes.
+  std::optional<std::vector<Value>> pieces_of_slice(Value value, int dim) {
+    const Node slice = to_[value];
+    const std::optional<Node> concat = concat_under(slice);
+    if (!concat || concat->dims[0] != dim || concat->rank() != slice.rank()) return std::nullopt;
+    Shape shape = concat->shape;
+    shape[dim] = slice.shape[dim];
+    std::vector<Expr> index = identity_index(shape);
+    Expr begin = slice.index[dim] - index[dim];
+    index[dim] = slice.index[dim];
+    if (shape != slice.shape || index != slice.index || begin.varies()) return std::nullopt;
+
+    const sym::Facts& facts = oracle_.facts();
+    std::vector<Value> pieces;
+    for (const Value piece : concat->operands) {
+      const Expr extent = to_[piece].shape[dim], first = sym::simplify(max(begin, 0), facts);
+      shape[dim] = sym::simplify(min(begin + slice.shape[dim], extent), facts) - first;
+      begin = begin - extent;
+      const std::optional<bool> is_taken = facts.decide(sym::less(0, shape[dim]));
+      if (!is_taken) return std::nullopt;
+      if (!*is_taken) continue;
+      index = identity_index(shape);
+      index[dim] = index[dim] + first;
+      pieces.push_back(to_.view(piece, shape, index));
+    }
+    return pieces;
   }
 
   /// An index tensor that only counts, as in `y[arange(n), labels]`, becomes part of the index.

@@ -88,7 +88,7 @@ const std::set<Symbol>& Dependence::of(Id id) {
     if (instr.kind == Kind::Row || instr.kind == Kind::Running) {
       for (const Axis& axis : kernel_.outer) vars.insert(axis.var);
     }
-    // A scan has its kernel to itself.
+    // A kernel with a scan has one stage.
     if (instr.kind == Kind::Running) vars.insert(kernel_.stages[0].axes[0].var);
     sets_.push_back(std::move(vars));
   }

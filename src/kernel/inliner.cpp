@@ -30,7 +30,7 @@ bool is_inside(std::span<const Expr> index, const ir::Node& node, const sym::Fac
 Inliner::Inliner(const fusion::Fused& fused, const fusion::Group& group, Kernel& kernel,
                  sym::Facts& facts)
     : fused_(fused),
-      graph_(fused.staged.graph),
+      graph_(fused.materialised.graph),
       group_(group),
       kernel_(kernel),
       facts_(facts),
@@ -102,7 +102,10 @@ Id Inliner::stored(Value value, const Index& index, const Branch& branch) {
     return is_inside(index, node, facts_) ? element(node.operands[0], index)
                                           : element(node.operands[0], index, branch);
   }
-  ensure(node.kind == ir::Kind::Reduce, "a kernel reads only its copies and reductions");
+  if (node.kind == ir::Kind::Scan)
+    return builder_.add({Kind::Running, node.dtype, *node.op, {element(node.operands[0], index)}},
+                        facts_);
+  ensure(node.kind == ir::Kind::Reduce, "no task of a kernel reads its scatter");
   const auto slot = static_cast<int>(task - group_.tasks.data());
   return builder_.add({.kind = Kind::Row, .dtype = node.dtype, .slot = slot}, facts_);
 }

@@ -44,7 +44,7 @@ struct Instr {
     NonZero,   // args[0]. Where all of `when` hold it must not be 0, or the launch fails.
                // `op` is Div if it is a divisor
     Row,       // row result `slot`, from the Reduce effects of earlier stages
-    Running,   // `op` over args[0] so far along the stage's one axis, inclusive
+    Running,   // `op` over args[0] so far along the stage's one axis, inclusive: scan `slot`
     Contract,  // the sum of args[0] * args[1] over the first `index` points of depth `slot`. The
                // operands have types that `ir::can_multiply`, and the products are not rounded
     Fold,      // `op` of args[0] over the same. Inside an operand along that depth it is a maximum,

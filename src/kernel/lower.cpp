@@ -30,7 +30,7 @@ class Lowering {
  public:
   Lowering(const fusion::Fused& fused, const fusion::Group& group, sym::Oracle& oracle)
       : fused_(fused),
-        graph_(fused.staged.graph),
+        graph_(fused.materialised.graph),
         group_(group),
         oracle_(oracle),
         facts_(&oracle.facts()),
@@ -91,12 +91,6 @@ class Lowering {
         return add_reduce(task, index, inner);
       case ir::Kind::Scatter:
         return add_scatter(task, index);
-      case ir::Kind::Scan: {
-        const Id operand = inliner_.element(node.operands[0], index);
-        const Id running =
-            inliner_.builder().add({Instr::Kind::Running, node.dtype, *node.op, {operand}}, facts_);
-        return place(write(task.node, index, running), inner);
-      }
       default:
         // Even a value that is not stored is lowered now, so that its users need not recurse.
         const Id value = inliner_.element(task.node, index);

@@ -27,13 +27,23 @@ void unroll_stages(Kernel& kernel, const sym::Facts& sizes) {
   const sym::Facts facts = facts_of(kernel, sizes);
   Builder builder(kernel.body);
   std::map<int, Id> rows;
+  const auto accumulate = [&](Op op, int64_t point, Id so_far, Id term) {
+    const DType dtype = builder[term].dtype;
+    if (point == 0) so_far = builder.constant(ir::identity(op, dtype));
+    return builder.apply(op, dtype, {so_far, term});
+  };
   Stage plain;
   for (const Stage& stage : kernel.stages) {
     const std::vector<Id> ids = needed(kernel.body, stage.effects);
+    std::map<Id, Id> scanned;
     for (int64_t point = 0; point < count(stage.axes).constant_part(); ++point) {
       Rewriter rewrite(kernel.body, builder, at_point(stage.axes, point), facts);
       for (const Id id : ids) {
-        if (builder[id].kind == Instr::Kind::Row) rewrite.replace(id, rows.at(builder[id].slot));
+        const Instr instr = builder[id];
+        if (instr.kind == Instr::Kind::Row) rewrite.replace(id, rows.at(instr.slot));
+        if (instr.kind != Instr::Kind::Running) continue;
+        scanned[id] = accumulate(instr.op, point, scanned[id], rewrite(instr.args[0]));
+        rewrite.replace(id, scanned[id]);
       }
       for (const Effect& original : stage.effects) {
         const Effect effect = rewrite(original);
@@ -41,10 +51,7 @@ void unroll_stages(Kernel& kernel, const sym::Facts& sizes) {
           plain.effects.push_back(effect);
           continue;
         }
-        const DType dtype = builder[effect.value].dtype;
-        const Id so_far =
-            point > 0 ? rows[effect.slot] : builder.constant(ir::identity(*effect.combiner, dtype));
-        rows[effect.slot] = builder.apply(*effect.combiner, dtype, {so_far, effect.value});
+        rows[effect.slot] = accumulate(*effect.combiner, point, rows[effect.slot], effect.value);
       }
     }
   }
@@ -63,6 +70,33 @@ void unroll_last_axis(Kernel& kernel, std::vector<Axis>& axes, Stage& stage,
   }
   stage.effects = std::move(effects);
   axes.pop_back();
+}
+
+void unroll_columns(Kernel& kernel, const sym::Facts& sizes) {
+  const sym::Facts facts = facts_of(kernel, sizes);
+  Builder builder(kernel.body);
+  const auto columns = static_cast<int>(kernel.outer.back().extent.constant_part());
+  for (Stage& stage : kernel.stages) {
+    const std::vector<Id> ids = needed(kernel.body, stage.effects);
+    std::vector<Effect> effects;
+    for (int column = 0; column < columns; ++column) {
+      Rewriter rewrite(kernel.body, builder, at_point({&kernel.outer.back(), 1}, column), facts);
+      for (const Id id : ids) {
+        Instr own = builder[id];
+        if (own.kind != Instr::Kind::Row && own.kind != Instr::Kind::Running) continue;
+        own.slot = own.slot * columns + column;
+        for (Id& arg : own.args) arg = rewrite(arg);
+        rewrite.replace(id, builder.add(std::move(own), facts));
+      }
+      for (const Effect& original : stage.effects) {
+        Effect& effect = effects.emplace_back(rewrite(original));
+        if (effect.kind == Effect::Kind::Reduce) effect.slot = effect.slot * columns + column;
+      }
+    }
+    stage.effects = std::move(effects);
+  }
+  kernel.outer.pop_back();
+  kernel.across = false;
 }
 
 }  // namespace fusile::kernel

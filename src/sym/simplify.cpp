@@ -250,6 +250,14 @@ Expr simplify(const Expr& e, const Facts& facts, RuleCounts* fired) {
   return Simplifier(facts, fired)(e);
 }
 
+Expr without_clamps(const Expr& index) {
+  return map_atoms(index, [](const Atom& atom) {
+    const bool clamps = atom->kind == Kind::Min || atom->kind == Kind::Max;
+    if (!clamps || atom->a.varies() == atom->b.varies()) return Expr(atom);
+    return without_clamps(atom->a.varies() ? atom->a : atom->b);
+  });
+}
+
 RuleCounts all_rules() {
   RuleCounts rules{{kRejoin, 0}};
   for (const Rule& rule : kRules) rules[rule.name] = 0;

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from fusile._core import Error
-from fusile._torch import attention, caching, freezing, internals, shortcuts, transforms
+from fusile._torch import attention, caching, freezing, internals, resampling, shortcuts, transforms
 from fusile._torch.decompositions import decompositions
 from fusile._torch.options import Options
 from fusile._torch.partition import partition
@@ -20,7 +20,7 @@ def compile_module(
     module: fx.GraphModule, inputs: Sequence[Any], options: Options, watcher: Watcher | None = None
 ) -> Callable[..., Any]:
     if isinstance(module, fx.GraphModule):
-        attention.take_over(module, options)
+        _take_over(module, options)
     if any(isinstance(value, list | tuple | dict) for value in inputs):
         again = partial(compile_module, options=options, watcher=watcher)
         flattened: Callable[..., Any] = internals.flatten_inputs(module, inputs, again)
@@ -53,6 +53,14 @@ def compile_module(
         return compiled(given)
 
     return call
+
+
+def _take_over(module: fx.GraphModule, options: Options) -> None:
+    """Replaces the calls that PyTorch would trace into slower forms than ours."""
+    for part in [each for each in module.modules() if isinstance(each, fx.GraphModule)]:
+        nodes = part.graph.nodes
+        if [n for n in nodes if attention.take_over(n, options) or resampling.take_over(n)]:
+            part.recompile()
 
 
 def _unpacked(function: Callable[..., Any], inputs: list[Any]) -> Any:

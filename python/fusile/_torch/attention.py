@@ -20,24 +20,19 @@ from fusile._torch.options import Options
 from fusile._torch.tensor import first_order, memory_order, widened
 
 
-def take_over(module: fx.GraphModule, options: Options) -> None:
-    for part in [each for each in module.modules() if isinstance(each, fx.GraphModule)]:
-        changed = False
-        for node in part.graph.nodes:
-            is_flex = node.target is flex.OP
-            if not is_flex and node.target is not F.scaled_dot_product_attention:
-                continue
-            result = internals.tree_leaves(node.meta["example_value"])[0]
-            is_timed = options.may_time_libraries and not result.requires_grad
-            if why_not_ours(result.dtype, result.device, options) and not (is_flex or is_timed):
-                continue
-            order = memory_order(result) or list(range(result.dim()))
-            node.target = flex.written_out if is_flex else _attend
-            node.kwargs = {**node.kwargs, "dtype": result.dtype, "order": order}
-            internals.mark_cacheable(node)
-            changed = True
-        if changed:
-            part.recompile()
+def take_over(node: fx.Node, options: Options) -> bool:
+    is_flex = node.target is flex.OP
+    if not is_flex and node.target is not F.scaled_dot_product_attention:
+        return False
+    result = internals.tree_leaves(node.meta["example_value"])[0]
+    is_timed = options.may_time_libraries and not result.requires_grad
+    if why_not_ours(result.dtype, result.device, options) and not (is_flex or is_timed):
+        return False
+    order = memory_order(result) or list(range(result.dim()))
+    node.target = flex.written_out if is_flex else _attend
+    node.kwargs = {**node.kwargs, "dtype": result.dtype, "order": order}
+    internals.mark_cacheable(node)
+    return True
 
 
 def substitute(node: fx.Node) -> Callable[..., Any] | None:

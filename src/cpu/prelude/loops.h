@@ -104,6 +104,27 @@ FS_INLINE X multiply_add(X a, X b, X c) {
   }
 }
 
+// The inclusive scan of the lanes (Sklansky's): at each step, the upper half of every run takes in
+// the last lane of its lower half.
+template <int kHalf = 1, class X, class F>
+FS_INLINE X scan_lanes(X x, X identity, F combine) {
+  if constexpr (kHalf == kLanes<X>) {
+    return x;
+  } else {
+    const X before = shuffle(
+        x, identity, [](int i) { return i & kHalf ? i / kHalf * kHalf - 1 : kLanes<X> + i; });
+    return scan_lanes<2 * kHalf>(combine(before, x), identity, combine);
+  }
+}
+
+// Goes on with a scan whose result so far is `running`.
+template <class X, class F>
+FS_INLINE X scan(Element<X>& running, X x, X identity, F combine) {
+  const X local = scan_lanes(x, identity, combine), result = combine(fill<X>(running), local);
+  running = combine(running, lane(local, kLanes<X> - 1));
+  return result;
+}
+
 // Combines a row's vectors. Terms go to two chains in turn, so that none waits for the one before.
 // With kInBlocks, the error of a sum grows with the number of blocks and not of terms.
 template <class X, X (*kCombine)(X, X), bool kInBlocks>

@@ -97,6 +97,29 @@ FS_INLINE void store_fours(T* p, int stride, V<T, N> a, V<T, N> b, V<T, N> c, V<
   }
 }
 
+// Vector number kPart of the records whose fields are in x, with the fields up to kField in place.
+template <int kPart, int kField, class X, int kFields>
+FS_INLINE X part_of_records(const X (&x)[kFields]) {
+  if constexpr (kField == 0) {
+    return x[0];
+  } else {
+    return shuffle(part_of_records<kPart, kField - 1>(x), x[kField], [](int i) {
+      constexpr int N = kLanes<X>;
+      int record = (kPart * N + i) / kFields, field = (kPart * N + i) % kFields;
+      return field == kField ? N + record : kField == 1 ? record : i;
+    });
+  }
+}
+
+// Writes lane i of vector k to p[i * fields + k].
+template <int kPart = 0, class T, class X, class... Rest>
+FS_INLINE void store_interleaved(T* p, X first, Rest... rest) {
+  constexpr int kLast = sizeof...(Rest);
+  const X x[] = {first, rest...};
+  store<kLanes<X>>(p + kPart * kLanes<X>, part_of_records<kPart, kLast>(x));
+  if constexpr (kPart < kLast) store_interleaved<kPart + 1>(p, first, rest...);
+}
+
 // A dense Rows x Cols tile to a dense Cols x Rows one. Only the first `rows` and `cols` matter.
 template <int Rows, int Cols, class T>
 FS_INLINE void transpose(const T* src, T* dst, int rows = Rows, int cols = Cols) {

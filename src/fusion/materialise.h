@@ -16,7 +16,7 @@ struct Overwrite {
   Value culprit;
 };
 
-struct Staged {
+struct Materialised {
   /// Every stored node has `strides`, and each output is a stored node of its own. A Copy with no
   /// operand is memory that nothing has written yet.
   ir::Graph graph;
@@ -28,7 +28,7 @@ struct Staged {
 };
 
 /// Scatters and updated inputs that are in `cautious` go through a temporary.
-Staged stage(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle,
-             const std::set<Value>& cautious);
+Materialised materialise(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle,
+                         const std::set<Value>& cautious);
 
 }  // namespace fusile::fusion

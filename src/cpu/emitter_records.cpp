@@ -40,24 +40,34 @@ bool Emitter::load_four(Id id, std::span<const Id> others) {
   return true;
 }
 
-bool Emitter::store_four(std::span<const Effect> effects) {
-  if (effects.size() < 4) return false;
+int Emitter::store_records(std::span<const Effect> effects) {
+  constexpr int kMostFields = 4;
   const Effect& first = effects[0];
-  for (int k = 0; k < 4; ++k) {
-    if (effects[k].kind != Effect::Kind::Store || effects[k].slot != first.slot ||
-        effects[k].offset != first.offset + k) {
-      return false;
-    }
+  int fields = 0;
+  while (fields < std::min<int64_t>(std::ssize(effects), kMostFields) &&
+         effects[fields].kind == Effect::Kind::Store && effects[fields].slot == first.slot &&
+         effects[fields].offset == first.offset + fields) {
+    ++fields;
   }
-  const std::optional<int64_t> stride = stride_of_fours(first.slot, first.offset);
-  if (!stride) return false;
+  if (fields < 2 || lanes_.width == 1 || !lanes_.count.empty()) return 0;
+  const std::optional<int64_t> stride =
+      fields == 4 ? stride_of_fours(first.slot, first.offset) : std::nullopt;
+  const bool is_dense = f_.dependence.stride(first.offset, lanes_.var) == Expr(fields) &&
+                        f_.kernel.buffers[first.slot].dtype != ir::DType::Bool;
+  if (!stride && !is_dense) return 0;
+
   f_.code.uses_transposes = true;
   f_.ragged.insert(first.slot);
-  f_.out.line("store_fours<{}>({} + ({}), {}, {});", lanes_.width, f_.pointer(first.slot),
-              print(first.offset), *stride, join(effects.first(4), ", ", [&](const Effect& store) {
-                return value(store.value, lanes_.width);
-              }));
-  return true;
+  const std::string address = format("{} + ({})", f_.pointer(first.slot), print(first.offset));
+  const std::string values = join(effects.first(fields), ", ", [&](const Effect& store) {
+    return value(store.value, lanes_.width);
+  });
+  if (stride) {
+    f_.out.line("store_fours<{}>({}, {}, {});", lanes_.width, address, *stride, values);
+  } else {
+    f_.out.line("store_interleaved({}, {});", address, values);
+  }
+  return fields;
 }
 
 }  // namespace fusile::cpu

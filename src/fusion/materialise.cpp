@@ -1,4 +1,4 @@
-#include "fusion/staging.h"
+#include "fusion/materialise.h"
 
 #include <algorithm>
 #include <numeric>
@@ -23,15 +23,15 @@ constexpr int kMaxDepth = 100;
 constexpr int kMaxDivisions = 4;
 // A select tests every piece, so a longer concat is written in runs of this many.
 constexpr size_t kMaxPieces = 12;
-// Or with this many unrelated lengths, since proofs about their seams grow dear.
+// Or with this many unrelated lengths, since proofs about their seams grow costly.
 constexpr size_t kMaxUnrelated = 4;
 // More than overlapping windows use an element.
 constexpr double kWideBroadcast = 32;
 
-class Stager {
+class Materialiser {
  public:
-  Stager(const ir::Graph& source, const Limits& limits, sym::Oracle& oracle,
-         const std::set<Value>& cautious)
+  Materialiser(const ir::Graph& source, const Limits& limits, sym::Oracle& oracle,
+               const std::set<Value>& cautious)
       : source_(source),
         limits_(limits),
         oracle_(oracle),
@@ -52,13 +52,13 @@ class Stager {
     }
   }
 
-  Staged run() && {
+  Materialised run() && {
     graph_.arguments = source_.arguments;
     graph_.outputs = source_.outputs;
     graph_.size_outputs = source_.size_outputs;
     for (Value v = 0; v < source_.size(); ++v) moved_.push_back(keep_if_worthwhile(v, place(v)));
     for (const ir::Update& update : source_.updates) write_back(update);
-    return std::move(staged_);
+    return std::move(result_);
   }
 
  private:
@@ -77,7 +77,7 @@ class Stager {
         for (Value& operand : node.operands) {
           const std::optional<Strided> found = as_strided(graph_, operand, oracle_);
           if (graph_[found ? found->base : operand].frozen) {
-            operand = thawed(store(operand, {}));
+            operand = unfrozen(store(operand, {}));
           } else if (!found) {
             operand = held(operand);
           }
@@ -115,7 +115,7 @@ class Stager {
       const bool is_ours =
           is_stored(graph_[value]) && !graph_[value].frozen && !taken_.contains(value);
       const Value source = inlined_[value].contracts ? kept : value;
-      kept = is_ours && has_strides(value, strides) ? value : thawed(store(source, strides));
+      kept = is_ours && has_strides(value, strides) ? value : unfrozen(store(source, strides));
       if (graph_[kept].kind != Kind::Result) graph_.nodes[kept].strides = strides;
       taken_.insert(kept);
       graph_.outputs[output].value = kept;
@@ -126,12 +126,12 @@ class Stager {
     const Inlined& in = inlined_[kept];
     // Just over 1, as it is a sum of fractions. A broadcast value is small, so it stays in cache.
     const bool repeats = demand.evaluations > 1.01;
-    const bool is_dear = in.cost > kCheap || (demand.users > 1 && in.full_reads > 1) ||
-                         (demand.users > 1 && in.ops > 4 * kCheap);
-    const bool is_stored_anyway = contractions_.stores(kept, demand).value_or(repeats && is_dear);
+    const bool is_costly = in.cost > kCheap || (demand.users > 1 && in.full_reads > 1) ||
+                           (demand.users > 1 && in.ops > 4 * kCheap);
+    const bool is_stored_anyway = contractions_.stores(kept, demand).value_or(repeats && is_costly);
     if (!demand.in_memory && !is_stored_anyway) return kept;
     const Value stored = store(kept, demand.strides.value_or(std::vector<Expr>()));
-    if (demand.evaluations >= kWideBroadcast) staged_.broadcast.insert(stored);
+    if (demand.evaluations >= kWideBroadcast) result_.broadcast.insert(stored);
     return stored;
   }
 
@@ -246,7 +246,7 @@ class Stager {
   }
 
   /// Has every call make this copy anew, since it is handed out or written to.
-  Value thawed(Value copy) {
+  Value unfrozen(Value copy) {
     graph_.nodes[copy].frozen = false;
     return copy;
   }
@@ -264,7 +264,7 @@ class Stager {
     // The loop order is only known for a node that is in the graph, so it goes in on trial.
     const Value trial = graph_.add(node);
     inlined_.emplace_back();
-    staged_.ops.push_back(0);
+    result_.ops.push_back(0);
     const Task task = tasks_.make(trial);
     const bool shares_rows = reductions_.contains(key(node, count(tasks_.reduced(task)), graph_)) &&
                              graph_[node.operands[0]].kind != Kind::Reduce;
@@ -288,7 +288,7 @@ class Stager {
         (in_place_.contains(v) && taken_.contains(own) && demands_[base].outputs.empty()) ||
         is_spare;
     if (!reuses || cautious_.contains(v)) {
-      node.operands[0] = thawed(store(own, demands_[v].strides.value_or(std::vector<Expr>())));
+      node.operands[0] = unfrozen(store(own, demands_[v].strides.value_or(std::vector<Expr>())));
     }
     return overwrite(std::move(node), v);
   }
@@ -298,7 +298,7 @@ class Stager {
     const Value base = node.operands[0];
     node.strides = graph_[base].strides;
     const Value value = add(std::move(node));
-    staged_.overwrites.push_back({value, graph_[value].operands[0], culprit});
+    result_.overwrites.push_back({value, graph_[value].operands[0], culprit});
     if (taken_.contains(base)) taken_.insert(value);
     return value;
   }
@@ -343,8 +343,8 @@ class Stager {
     if (base == input) return;
     const bool is_cautious = cautious_.contains(original);
     if (is_cautious) value = store(value, {}, true);
-    staged_.overwrites.push_back(
-        {thawed(store(value, graph_[input].strides)), input, is_cautious ? -1 : original});
+    result_.overwrites.push_back(
+        {unfrozen(store(value, graph_[input].strides)), input, is_cautious ? -1 : original});
   }
 
   Value add(Node node) {
@@ -371,7 +371,7 @@ class Stager {
     node.frozen = !source_.weights.empty() && keeps_frozen(node) &&
                   std::ranges::all_of(node.operands, [&](Value v) { return graph_[v].frozen; });
     const Value value = graph_.add(std::move(node));
-    staged_.ops.push_back(in.ops);
+    result_.ops.push_back(in.ops);
     Node& added = graph_.nodes[value];
     inlined_.push_back(is_stored(added) ? Inlined{.full_reads = 1, .loads = 1} : in);
     if (is_task(added) && added.strides.empty())
@@ -391,8 +391,8 @@ class Stager {
   std::set<std::pair<uint64_t, uint64_t>> reductions_;  // elements visited and results, hashed
   std::set<Value> in_place_;  // scatters on the way from an input to its own update
 
-  Staged staged_;
-  ir::Graph& graph_ = staged_.graph;
+  Materialised result_;
+  ir::Graph& graph_ = result_.graph;
   Tasks tasks_;
   std::vector<Value> moved_;  // by source node
   std::vector<Inlined> inlined_;
@@ -404,9 +404,9 @@ class Stager {
 
 }  // namespace
 
-Staged stage(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle,
-             const std::set<Value>& cautious) {
-  return Stager(graph, limits, oracle, cautious).run();
+Materialised materialise(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle,
+                         const std::set<Value>& cautious) {
+  return Materialiser(graph, limits, oracle, cautious).run();
 }
 
 }  // namespace fusile::fusion

@@ -1,0 +1,57 @@
+"""Interpolates linearly along one axis at a time, in the place of PyTorch's decomposition.
+
+That gathers every corner around each result, and its gradient scatters to every corner. It is
+applied before a backend's decompositions are, so this has to come before the graph is traced.
+"""
+
+import inspect
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+
+from fusile._torch import internals
+from fusile._torch.tensor import memory_order, widened
+
+_SIGNATURE = inspect.signature(F.interpolate)
+
+
+def take_over(node: fx.Node) -> bool:
+    if node.target is not F.interpolate:
+        return False
+    given = _SIGNATURE.bind(*node.args, **node.kwargs).arguments
+    result = node.meta["example_value"]
+    order = memory_order(result)
+    is_linear = given.get("mode") in ("bilinear", "trilinear") and not given.get("antialias")
+    if not is_linear or not result.is_floating_point() or order is None:
+        return False
+    node.target, node.args, node.kwargs = _interpolate, (), {**given, "order": order}
+    internals.mark_cacheable(node)
+    return True
+
+
+def _interpolate(order: list[int], **given: Any) -> Tensor:
+    """`order` is that of the result's strides."""
+    x = given.pop("input")
+    like = F.interpolate(x.detach(), **given)  # for its shape and type; nothing reads it
+    scales = None if given.get("recompute_scale_factor") else given.get("scale_factor")
+    y = x.to(widened(like.dtype))
+    for dim in reversed(range(2, x.dim())):
+        scale = scales[dim - 2] if isinstance(scales, list | tuple) else scales
+        y = _along(y, dim, like.shape[dim], scale, given.get("align_corners"))
+    y = y.to(like.dtype).permute(order).contiguous()
+    result: Tensor = y.permute([order.index(dim) for dim in range(x.dim())])
+    return result
+
+
+def _along(x: Tensor, dim: int, count: int, scale: float | None, aligns: bool | None) -> Tensor:
+    extent, steps = x.shape[dim], torch.arange(count, device=x.device).to(x.dtype)
+    if aligns:
+        at = steps.mul((extent - 1) / torch.sym_max(count - 1, 1))
+    else:
+        at = ((steps + 0.5) * (1 / scale if scale else extent / count) - 0.5).clamp(min=0)
+    below = at.long().clamp(max=extent - 1)
+    above = (below + 1).clamp(max=extent - 1)
+    share = (at - below).clamp(max=1).view([-1] + [1] * (x.dim() - 1 - dim))
+    return x.index_select(dim, below) * (1 - share) + x.index_select(dim, above) * share

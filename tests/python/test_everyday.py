@@ -1,0 +1,134 @@
+"""Kinds of ordinary programs that each need a mechanism of their own to be fast."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_checks import assert_same, check, compiled, counting, gradients
+
+import fusile
+
+bf16, f64 = torch.bfloat16, torch.float64
+
+
+def randn(*shape, **settings):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)), **settings)
+
+
+def source_of(function, *arguments):
+    torch.compiler.reset()
+    return str(fusile.explain(function, *arguments, dynamic=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, f64, torch.int64], ids=str)
+def test_a_row_is_scanned_in_vectors(dtype):
+    def function(x):
+        return torch.cat([x[:, :5], -x], 1).cumsum(1)
+
+    calls = [[(9 * randn(3, n)).round().to(dtype)] for n in (301, 517, 6)]
+    check(function, *calls, dynamic=True)
+    assert "scan(running0, where(first_lanes" in source_of(function, *calls[0])
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_elementwise_ops_share_the_kernel_of_a_scan(dim, target):
+    def function(x):
+        sums = x.cumsum(dim)
+        return sums, (sums - x).relu()
+
+    x = randn(40, 300).to(target.device)
+    with counting() as spent:
+        assert_same(compiled(function, dynamic=True)(x), function(x))
+    assert spent["launches"] == 1
+
+
+def test_a_running_product_overflows_no_sooner_than_in_eager():
+    x = torch.tensor([1e-30, 1, 1e30, 1e30, 1e-30, 1, 1, 1]).repeat(2, 5)
+    check(lambda x: x.cumprod(1), [x])
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(2, torch.uint8), (3, torch.float32), (4, f64)])
+def test_short_records_are_stored_in_whole_vectors(width, dtype):
+    def function(x):
+        return x.cumsum(1).to(dtype)
+
+    x = (9 * randn(1001, width)).abs().round()
+    check(function, [x], dynamic=True)
+    assert "store_interleaved" in source_of(function, x)
+
+
+@pytest.mark.parametrize("columns", [2, 3, 7])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.sum(0), lambda x: x.softmax(0), lambda x: x.cumsum(0)],
+    ids=["sum", "softmax", "cumsum"],
+)
+def test_lanes_run_down_a_few_columns(function, columns):
+    check(function, *([randn(n, columns).round()] for n in (101, 1000)), dynamic=True)
+    assert "load_strided" in source_of(function, randn(101, columns))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.adaptive_avg_pool2d(x, 6),
+        lambda x: F.pad(x, (3, 2, 1, 4), "reflect"),
+        lambda x: F.pad(x, (3, 2, 1, 4), "replicate"),
+    ],
+    ids=["adaptive", "reflect", "replicate"],
+)
+def test_a_loop_is_cut_where_an_index_is_clamped(function):
+    check(function, [randn(2, 3, 50, 307)], [randn(2, 3, 7, 5)], dynamic=True)
+    assert "make<" not in source_of(function, randn(2, 3, 50, 307))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+@pytest.mark.parametrize("widths", [(3, 2, 0, 4), (4, 4, -1, 2), (-2, 4, 1, -3)], ids=str)
+def test_the_gradient_of_padding_is_no_scatter(mode, widths, target):
+    def function(x):
+        return F.pad(x, widths, mode)
+
+    x = randn(2, 3, 6, 5).to(target.device).requires_grad_()
+    assert_same(gradients(compiled(function, dynamic=True), x), gradients(function, x))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "settings"),
+    [
+        ((2, 3, 9, 11), torch.float32, {"scale_factor": 2.0}),
+        ((2, 3, 9, 11), bf16, {"scale_factor": (0.7, 1.9)}),
+        ((2, 3, 9, 11), f64, {"scale_factor": 1.3, "recompute_scale_factor": True}),
+        ((2, 3, 9, 11), torch.float32, {"size": (1, 30), "align_corners": True}),
+        ((2, 2, 4, 5, 6), torch.float32, {"size": 7}),
+    ],
+)
+def test_interpolation_takes_one_axis_at_a_time(shape, dtype, settings):
+    def function(x):
+        return F.interpolate(x, mode="bilinear" if x.dim() == 4 else "trilinear", **settings)
+
+    x = randn(*shape).to(dtype)
+    check(function, [x], [x.movedim(1, -1).contiguous().movedim(-1, 1)], dynamic=True)
+    x = x.float().requires_grad_()
+    assert_same(gradients(compiled(function), x), gradients(function, x))
+
+
+def test_a_loop_of_assignments_to_slices_writes_each_once(target):
+    def function(a, b):
+        out = torch.zeros_like(b)
+        for t in range(1, b.shape[1] - 2):
+            out[:, t] = a[:, t] * out[:, t - 1] + b[:, t]
+        out[:, 5:8] = 1
+        return out
+
+    a, b = randn(4, 32, 300).to(target.device), randn(4, 32, 300).exp().to(target.device)
+    with counting() as spent:
+        assert_same(compiled(function)(a, b), function(a, b))
+    assert spent["temporary_bytes"] <= b.nbytes
+
+
+@pytest.mark.parametrize("length", [16, 37])
+def test_heads_are_split_in_tiles(length):
+    def function(x):
+        return x.unflatten(2, (-1, 32)).transpose(1, 2).contiguous()
+
+    check(function, [randn(2, length, 160)], dynamic=True)
+    assert "prefetch" in source_of(function, randn(2, length, 160))
