@@ -14,8 +14,8 @@ FAULTS = {
     ),
     "a guard that is an inequality admits one value too many": Edit(
         "src/sym/oracle.cpp",
-        "guard(answer);",
-        "guard({answer.expr + (answer.relation == Cond::Relation::NonNegative), answer.relation});",
+        "{expand(found.expr), ",
+        "{expand(found.expr) + (found.relation == Cond::Relation::NonNegative), ",
     ),
     "a tail of one element is skipped": Edit("src/cpu/inner_loop.cpp", "count > 0", "count > 1"),
     "a tail loads a whole vector, which changes no result": Edit(

@@ -327,10 +327,11 @@ def test_a_file_from_onnx_runtimes_quantiser(tmp_path, form):
 
     paths = tmp_path / "m.onnx", tmp_path / "q.onnx"
     quantization.quantize_static(*paths, Calibration(), quantization.QuantFormat[form])
-    found, expected = (
-        runtime.InferenceSession(paths[1]).run(None, feed)[0]
-        for runtime in (fusile.onnx, onnxruntime)
-    )
+    # Without VNNI, ONNX Runtime's products of bytes saturate at 16 bits unless it is told not to.
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    (found,) = InferenceSession(paths[1]).run(None, feed)
+    (expected,) = onnxruntime.InferenceSession(paths[1], options).run(None, feed)
     assert abs(found - expected).max() <= 2.01 * np.ptp(expected) / 255  # two steps of a byte
 
 
