@@ -72,7 +72,6 @@ def make_parser() -> argparse.ArgumentParser:
         return sub
 
     main = command("speed", speed.run, "each workload against the peers", WORKLOADS)
-    main.add_argument("--chart", type=Path, help="draw the ratios in this .svg or .png file")
     main.add_argument("--graphs", action="store_true", help="on a GPU, time replays of CUDA graphs")
     main.add_argument(
         "--matmul",
@@ -129,6 +128,8 @@ def make_parser() -> argparse.ArgumentParser:
     served.add_argument("-m", "--networks", nargs="+", choices=list(published.NETWORKS))
     served.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     served.add_argument("--rivals", nargs="*", choices=inference.RIVALS, default=inference.RIVALS)
+    for sub in (main, served):
+        sub.add_argument("--chart", type=Path, help="draw the ratios in this .svg or .png file")
     decoder = command("decoding", decoding.run, "a language model against llama.cpp")
     files = [
         command("exported", exported.run, "exported networks against torch.compile"),

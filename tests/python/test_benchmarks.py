@@ -46,6 +46,14 @@ def test_frozen_networks_are_checked_and_timed(words, tmp_path):
     assert row.get("fusile s", row.get("fusile, a token s")) > 0
 
 
+def test_everyday_programs_are_checked_and_timed(tmp_path):
+    words = "everyday -p cumsum_short linear_to_1_train --peers eager --repeats 1 --json"
+    main([*words.split(), str(tmp_path / "rows.json")])
+    first, _, mean = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert first["dynamic vs eager"] == first["eager s"] / first["dynamic s"]
+    assert mean["fixed vs eager"] > 0
+
+
 def test_a_wrong_result_is_not_timed():
     right = torch.linspace(-1, 1, 100)
     for wrong in (right.roll(1), right.double(), right[1:], right.where(right < 1, torch.nan)):

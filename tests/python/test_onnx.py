@@ -329,7 +329,7 @@ def test_a_file_from_onnx_runtimes_quantiser(tmp_path, form):
     quantization.quantize_static(*paths, Calibration(), quantization.QuantFormat[form])
     # Without VNNI, ONNX Runtime's products of bytes saturate at 16 bits unless it is told not to.
     options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(form == "QDQ")))
     (found,) = InferenceSession(paths[1]).run(None, feed)
     (expected,) = onnxruntime.InferenceSession(paths[1], options).run(None, feed)
     assert abs(found - expected).max() <= 2.01 * np.ptp(expected) / 255  # two steps of a byte
