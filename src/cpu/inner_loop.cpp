@@ -139,7 +139,10 @@ class InnerLoop {
     const Expr length = sym::simplify(end - begin, block.facts());
     const bool is_short_run =
         ahead_.is_scattered && length.constant().value_or(INT64_MAX) <= tuning().short_run;
+    std::vector<std::string> gathered;
+    if (f_.is_large && width > 1) gathered = rows_gathered_later(block, effects);
     const auto step = [&](const std::string& count, bool overlaps = false) {
+      for (const std::string& address : gathered) f_.out.line("prefetch({});", address);
       if (width > 1 && !is_short_run && prefetching_pays(effects)) prefetch(block, effects);
       Emitter(&block, Lanes{var_, width, count, overlaps}).carry_out(effects);
       f_.out.close();
@@ -301,6 +304,37 @@ class InnerLoop {
                           block.print(load.index + *stride * ahead_.steps)));
     }
     for (const std::string& line : lines) f_.out.line("{}", line);
+  }
+
+  /// Where the loads of rows that an index tensor picks will be a few indices from now, which the
+  /// processor cannot foresee. An index is not checked first, since a prefetch never faults.
+  std::vector<std::string> rows_gathered_later(const Emitter& block, const Effects& effects) {
+    constexpr int kRowsAhead = 4;
+    std::vector<std::string> addresses;
+    // In these cases a load of an index may be in bounds only at the present row.
+    if (is_cut() || f_.kernel.chunks || !f_.kernel.depths.empty()) return addresses;
+    const kernel::Body& body = f_.kernel.body;
+    for (const Id id : needed(body, effects)) {
+      const std::vector<Id> bounds = operands(body[id]);
+      if (body[id].kind != Instr::Kind::Load || bounds.size() != 1 ||
+          f_.dependence.stride(body[id].index, var_) != Expr(1)) {
+        continue;
+      }
+      const Instr& index = body[body[bounds[0]].args[0]];
+      const auto moves_it = [&](const Axis& axis) { return index.index.uses(axis.var); };
+      const auto row = std::find_if(f_.kernel.outer.rbegin(), f_.kernel.outer.rend(), moves_it);
+      if (index.kind != Instr::Kind::Load || !index.when.empty() || !operands(index).empty() ||
+          row == f_.kernel.outer.rend()) {
+        continue;
+      }
+      const Expr later = min(row->var + Expr(kRowsAhead), row->extent - 1);
+      const Expr picked = f_.define(format(
+          "{}[{}]", f_.pointer(index.slot),
+          kernel::IndexPrinter(f_.sizes, f_.facts)(sym::substitute(index.index, row->var, later))));
+      const Expr offset = sym::substitute(body[id].index, kernel::symbol_of(bounds[0]), picked);
+      addresses.push_back(format("{} + ({})", f_.pointer(body[id].slot), block.print(offset)));
+    }
+    return addresses;
   }
 
   /// Whether one of the loads had the same address a step earlier along an outer axis, as weights

@@ -115,7 +115,12 @@ class Finder {
     Node contract = contraction(node, a, b, {rank});
     const Expr rows = extent(contract, Role::Row), columns = extent(contract, Role::Column);
     const bool is_of_vector = rows == 1 || columns == 1;
-    if (can_tile(contract) &&
+    // A small transformation of many points, such as a rotation, would fill little of a tile.
+    constexpr int64_t kTinySide = 4;
+    const auto is_tiny = [&](const Expr& side) {
+      return side.constant().value_or(INT64_MAX) <= kTinySide;
+    };
+    if (can_tile(contract) && !(is_tiny(columns) && is_tiny(shape.back())) &&
         !is_at_most(rows * columns * shape.back(),
                     is_of_vector ? limits_.small_matrix : limits_.tiny_contraction)) {
       return add(std::move(contract), node.shape);

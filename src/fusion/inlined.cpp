@@ -50,6 +50,11 @@ Inlined measure(const ir::Graph& graph, std::span<const Inlined> known, const ir
   }
   if (node.kind == Kind::Fold) in = {.nests = true};
   if (node.kind == Kind::Map) in.cost += ir::info(*node.op).cost;
+  // Few targets turn floats into int64 at full speed, and its users get half as many lanes.
+  if (node.kind == Kind::Map && node.op == ir::Op::Cast && node.dtype == ir::DType::I64 &&
+      ir::is_float(graph[node.operands[0]].dtype)) {
+    in.cost += kCheap;
+  }
   if (!ir::is_plain_view(node))
     in.ops += node.kind == Kind::Concat ? static_cast<int>(node.operands.size()) : 1;
   if (node.kind != Kind::View) return in;

@@ -100,6 +100,9 @@ class Materialiser {
         return scatter(v, std::move(node));
       case Kind::Reduce:
       case Kind::Scan:
+        // A scan's loop cannot be split, so it would divide for every element.
+        if (node.kind == Kind::Scan && inlined_[node.operands[0]].divisions > 0)
+          node.operands[0] = store_before_cast(node.operands[0]);
         if (wanted) node.strides = *wanted;
         return reduce(std::move(node));
       default:
@@ -243,6 +246,13 @@ class Materialiser {
         strides.empty() && ir::is_empty(of) ? ir::dense_strides(of.shape) : std::move(strides);
     if (!ir::is_empty(of)) copy.operands = {value};
     return add_copy(std::move(copy));
+  }
+
+  Value store_before_cast(Value value) {
+    Node cast = graph_[value];
+    if (cast.kind != Kind::Map || cast.op != ir::Op::Cast) return store(value, {}, true);
+    cast.operands[0] = store_before_cast(cast.operands[0]);
+    return add(std::move(cast));
   }
 
   /// Has every call make this copy anew, since it is handed out or written to.

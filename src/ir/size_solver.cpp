@@ -222,7 +222,7 @@ std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int
     if (oracle_.hint(solved) > kLongestPinned) continue;
     for (const Symbol symbol : solved.symbols()) bind(symbol, oracle_.pin(symbol));
   }
-  // A symbol is a candidate if it is the fastest extent of a float tensor, or is no tensor's
+  // A symbol is a candidate if it is the fastest extent of floats or bytes, or is no tensor's
   // extent but shapes a last axis (a slice bound, say). Any slower axis rules it out: that is a
   // batch or a sequence length.
   std::set<Symbol> candidates, slow, of_tensors;
@@ -242,7 +242,7 @@ std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int
       of_tensors.insert(symbols.begin(), symbols.end());
       if (dim != order.back()) {
         slow.insert(symbols.begin(), symbols.end());
-      } else if (node.rank() > 1 && is_float(node.dtype)) {
+      } else if (node.rank() > 1 && (is_float(node.dtype) || node.dtype == DType::U8)) {
         consider(shape[dim]);
       }
     }
@@ -260,12 +260,14 @@ std::vector<int> SizeSolver::pin_short_extents(int64_t limit, const std::set<int
   for (const Node& node : graph_.nodes) {
     if (node.kind != Kind::Matmul) continue;
     const Shape shape = (*this)(node.shape);
-    const Shape sides{shape.end()[-2], shape.back(),
-                      (*this)(graph_[node.operands[0]].shape.back())};
-    if (std::ranges::any_of(sides, [&](const Expr& e) { return oracle_.hint(e) > kTinySide; }) ||
-        oracle_.hint(sym::product(std::span(shape).first(shape.size() - 2))) < kLargeBatch) {
-      continue;
+    Shape sides{shape.back(), (*this)(graph_[node.operands[0]].shape.back()), shape.end()[-2]};
+    Expr batch = sym::product(std::span(shape).first(shape.size() - 2));
+    const auto is_long = [&](const Expr& e) { return oracle_.hint(e) > kTinySide; };
+    if (is_long(sides.back())) {  // Many rows are a batch too.
+      batch = batch * sides.back();
+      sides.pop_back();
     }
+    if (std::ranges::any_of(sides, is_long) || oracle_.hint(batch) < kLargeBatch) continue;
     for (const Expr& side : sides) {
       if (!side.symbol()) continue;
       candidates.insert(*side.symbol());

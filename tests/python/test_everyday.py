@@ -132,3 +132,18 @@ def test_heads_are_split_in_tiles(length):
 
     check(function, [randn(2, length, 160)], dynamic=True)
     assert "prefetch" in source_of(function, randn(2, length, 160))
+
+
+def test_gathered_rows_are_prefetched_from_a_large_table():
+    def function(table, chosen):
+        return table[chosen]
+
+    table, chosen = randn(20_000, 256), torch.arange(20_000) * 7919 % 20_000 - 9
+    check(function, [table, chosen], dynamic=True)
+    assert "prefetch" in source_of(function, table, chosen)
+
+
+def test_many_points_times_a_tiny_matrix_need_no_tiles(target):
+    points, rotation = randn(1001, 3).to(target.device), randn(3, 3).to(target.device)
+    check(torch.mm, [points, rotation], device=target.device, dynamic=True)
+    assert "matmul" not in source_of(torch.mm, points, rotation)

@@ -10,6 +10,12 @@ FS_INLINE Like<T, X> convert(X x) {
   if constexpr (kLanes<X> == 1) {
     return T(x);
   } else {
+    // Only AVX-512 converts vectors of 64-bit integers, and most of those are small.
+    if constexpr (!FS_AVX512 && kSame<Element<X>, i64>) {
+      const auto small = resize<i32>(x);
+      if (__builtin_expect(all(compare<kEqual>(resize<i64>(small), x)), 1))
+        return __builtin_convertvector(small, Like<T, X>);
+    }
     return __builtin_convertvector(x, Like<T, X>);
   }
 }
@@ -17,6 +23,10 @@ FS_INLINE Like<T, X> convert(X x) {
 // To i32 or i64. NaN and values out of range give the least integer, as x86 does.
 template <class T, class X>
 FS_INLINE Like<T, X> truncate(X x) {
+  if constexpr (!FS_AVX512 && kSame<T, i64> && (kLanes < X >> 1)) {
+    if (__builtin_expect(all(compare<kLess>(x < 0 ? -x : x, fill<X>(0x1p31f))), 1))
+      return resize<i64>(convert<i32>(x));
+  }
   X bound = fill<X>(sizeof(T) == 4 ? 0x1p31f : 0x1p63f);
   x = x > -bound ? x : -bound;
   return convert<T>(x < bound ? x : -bound);
