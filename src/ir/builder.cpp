@@ -19,7 +19,8 @@ void Builder::set_context(int origin, std::string name) {
 }
 
 std::string Builder::in_context(const std::string& message) const {
-  // The name starts the patterns of requirements, where it must not take one of their values.
+  // The name is prefixed to requirements' format patterns, so a `{}` in it must not consume one of
+  // their values.
   std::string name = *context_;
   for (size_t at; (at = name.find("{}")) != std::string::npos;) name.insert(at + 1, " ");
   return name.empty() ? message : name + ": " + message;

@@ -33,14 +33,16 @@ class Builder {
   Error error(std::string_view pattern, const Args&... args) const {
     return Error("{}", in_context(fusile::format(pattern, args...)));
   }
-  /// Checks an axis number, which may count from the end, and counts it from the start.
+  /// Checks an axis number, which may be negative to count from the end, and returns it counted
+  /// from the start.
   int axis_among(int rank, int dim) const;
   /// The same for a set of axes, whose order is kept.
   std::vector<int> axes_among(int rank, const std::vector<int>& dims) const;
 
   // Arguments, in the order of a call.
 
-  /// An extent that is not given is the argument's own symbol; one that is, is required of it.
+  /// An extent that is not given becomes the argument's own symbol. One that is given becomes a
+  /// requirement.
   Value input(DType dtype, const std::vector<std::optional<Expr>>& shape);
   Expr integer_input();
   /// A 0-d float64.
@@ -48,14 +50,14 @@ class Builder {
   /// The stride of an input, in elements, for requirements.
   Expr stride(Value input, int dim) const;
 
-  /// Weights are given apart from the arguments, and in an order of their own.
+  /// Weights are passed separately from the arguments, and are numbered separately.
   Value weight(DType dtype, std::vector<int64_t> shape, std::vector<int64_t> strides);
 
-  /// Raises now if `cond` is false whatever the sizes. Write it as `sym::equal(a, b)` of extents
-  /// where that is what it says: such extents then share a symbol.
+  /// Raises now if `cond` is false whatever the sizes. Write an equality of extents as
+  /// `sym::equal(a, b)`, so that they share a symbol.
   void require(const sym::Cond& cond, const std::string& message, std::vector<Expr> values = {});
-  /// Has a size compiled in while it is small: one that takes few values, and shapes much, as a
-  /// filter's does.
+  /// Asks for a size to be compiled in while it is small. Meant for sizes that take few values and
+  /// strongly affect the code, such as a filter's.
   void pin(const Expr& size) {
     if (!size.is_constant()) graph_.pinned.push_back(size);
   }
@@ -68,20 +70,21 @@ class Builder {
   Value index(Shape shape, Expr value);
   /// Operands are broadcast as in NumPy, but only along extents that are the constant 1; other
   /// extents are required to be equal. Narrow floats are cast to float32 and the result back, so
-  /// no Map but cast, bitcast and where meets them. On bools, add and max become bit_or, mul and
-  /// min become bit_and, and lt and le go through int8.
+  /// cast, bitcast and where are the only Maps on them. On bools, add and max become bit_or, mul
+  /// and min become bit_and, and lt and le go through int8.
   Value map(Op op, std::vector<Value> operands);
   Value cast(Value value, DType to);
   Value bitcast(Value value, DType to);
-  /// `value`. A call that uses an element of it where the bool `holds` is false raises `message`.
+  /// Returns `value`, with a run-time check: a call that uses an element where the bool `holds` is
+  /// false raises `message`.
   Value checked(Value value, Value holds, const std::string& message);
   /// The shape that `shapes` broadcast to, as in `map`.
   Shape common_shape(const std::vector<Shape>& shapes);
-  /// `value` with exactly this shape: it gains leading axes, and its extents of 1 grow.
+  /// `value` with exactly this shape: it gains leading axes, and its extents of 1 are broadcast.
   Value broadcast(Value value, const Shape& shape);
   /// Requires equal element counts. One extent may be the constant -1.
   Value reshape(Value value, Shape shape);
-  /// The caller sees to it that `index` stays inside the source. `tensors` are cast to int64 and
+  /// The caller must ensure that `index` stays inside the source. `tensors` are cast to int64 and
   /// broadcast to `shape`; their elements are checked at run time.
   Value view(Value source, Shape shape, std::vector<Expr> index,
              const std::vector<Value>& tensors = {}, bool wraps = false);
@@ -90,10 +93,10 @@ class Builder {
   /// types of 32 or 64 bits: narrower ones are cast to float32 or int32 and back.
   Value reduce(Op combiner, Value value, std::vector<int> dims);
   Value scan(Op combiner, Value value, int dim);
-  /// `index` is over the axes of `updates`, to whose shape `tensors` are broadcast. Two positions
-  /// may meet only if they differ solely along axes that `index` does not mention. Without a
-  /// combiner the last such update wins on the CPU, and any one of them on a GPU
-  /// unless the graph is deterministic.
+  /// `index` is over the axes of `updates`, to whose shape `tensors` are broadcast. Two updates may
+  /// write the same element only if they differ solely along axes that `index` does not mention.
+  /// Without a combiner the last such update wins on the CPU, and any one of them on a GPU unless
+  /// the graph is deterministic.
   Value scatter(Value base, Value updates, std::vector<Expr> index,
                 const std::vector<Value>& tensors = {}, std::optional<Op> combiner = std::nullopt,
                 bool wraps = false);
@@ -111,7 +114,8 @@ class Builder {
   std::vector<Value> call(int callee, std::vector<Value> operands, std::vector<Expr> sizes,
                           const std::vector<TensorType>& results);
 
-  /// `own` may stand for the `results` of a call, which nothing has used yet. See ir::Alternative.
+  /// Offers `own` as an alternative to the `results` of a call, which nothing may have used yet.
+  /// See ir::Alternative.
   void offer(const std::vector<Value>& results, std::vector<Value> own, int kind,
              bool prefers_library);
 

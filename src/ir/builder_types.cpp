@@ -43,7 +43,8 @@ DType working_type(Op op, DType type) {
   return arithmetic_type(type);
 }
 
-/// float32's neighbour would round back to `from`, so a narrow float steps through its own bits.
+/// The next float32 would round back to `from`, so a narrow float steps its own bit pattern
+/// instead.
 Value narrow_nextafter(Builder& b, Value from, Value to) {
   const DType type = b.dtype(from), word = bytes(type) == 1 ? DType::I8 : DType::I16;
   const auto integer = [&](int64_t n) { return b.constant(Literal::of_integer(word, n)); };
@@ -137,7 +138,8 @@ Value Builder::accumulate(Node node, Op combiner) {
   node.dtype = wide;
   node.op = combiner;
   Value result = add(std::move(node));
-  // The extreme of nothing must be the narrow integer's own limit, which int32's does not cast to.
+  // An empty min or max must give the narrow integer's own limit, and casting int32's limit does
+  // not give that.
   if (may_be_empty && wide != type && !is_float(type) &&
       (combiner == Op::Min || combiner == Op::Max))
     result = map(combiner, {result, constant(identity(combiner, type).cast(wide))});

@@ -1,6 +1,6 @@
-// Ops made of several primitives, written once for all front ends. Nothing downstream knows them by
-// name: what is built is what runs. Results have their operand's type, and narrow floats are
-// float32 inside.
+// Ops made of several primitives, written once for all front ends. No later pass matches them by
+// name, so the primitives that they build are what runs. Results have their operand's type, and
+// narrow floats are computed in float32.
 #pragma once
 
 #include "ir/composites/activations.h"

@@ -45,7 +45,8 @@ constexpr const DTypeInfo& info(DType type) { return kDTypes[static_cast<size_t>
 constexpr int bytes(DType type) { return info(type).bytes; }
 constexpr bool is_float(DType type) { return info(type).category == Category::Float; }
 constexpr bool is_integer(DType type) { return type != DType::Bool && !is_float(type); }
-/// Narrow floats are only stored, moved and converted: their arithmetic is float32's, rounded.
+/// Narrow floats are only stored, moved and converted: their arithmetic is done in float32 and then
+/// rounded.
 constexpr bool is_narrow_float(DType type) { return is_float(type) && bytes(type) < 4; }
 constexpr DType arithmetic_type(DType type) { return is_narrow_float(type) ? DType::F32 : type; }
 /// Whether a matrix product takes these operands.

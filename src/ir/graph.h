@@ -17,7 +17,8 @@ inline constexpr int kMaxNodes = 2'000'000;
 
 /// In a node's `index`: the position along axis `i` of the result (of the updates, in a Scatter).
 inline sym::Symbol axis(int i) { return {sym::Symbol::Kind::Loop, i}; }
-/// In a node's `index`: the element there of index tensor `i`. It must be a whole entry.
+/// In a node's `index`: the element of index tensor `i` at that position. It must be a whole entry
+/// of `index`.
 inline sym::Symbol indirect(int i) { return {sym::Symbol::Kind::Data, i}; }
 
 // clang-format off
@@ -44,7 +45,7 @@ enum class Kind : uint8_t {
 };
 // clang-format on
 
-/// Shared, since most nodes have the same as their neighbours. It may be null.
+/// Shared, since most nodes have the same text as their neighbours. It may be null.
 using Text = std::shared_ptr<const std::string>;
 
 struct Node {
@@ -62,10 +63,9 @@ struct Node {
   bool boundary = false;  // Copy: its users go in later kernels
   bool tf32 = false;      // a sum of products may round float32 factors to TensorFloat-32
   bool streamed = false;  // part of a streamed contraction, and so never stored
-  bool frozen =
-      false;  // once it is materialised: it is computed before the first call, if it is stored
-  int origin = -1;  // the front end's own number for the op that this came from
-  Text context{};   // how errors at run time name that op
+  bool frozen = false;    // set by materialisation: if stored, it is computed before the first call
+  int origin = -1;        // the front end's own number for the op that this came from
+  Text context{};         // how errors at run time name that op
 
   int rank() const { return static_cast<int>(shape.size()); }
 };
@@ -115,11 +115,12 @@ struct Weight {
   std::vector<int64_t> shape, strides;
 };
 
-/// A Call, and the graph's own values for the Results that follow it. Only one way is compiled.
+/// A library Call, and the values that compute its Results with Fusile's own kernels. Only one of
+/// the two is compiled.
 struct Alternative {
   Value call;
   std::vector<Value> own;
-  int kind;  // Those of one kind do the same work, and take the same way.
+  int kind;  // Alternatives of one kind do the same work, and get the same choice.
   bool prefers_library;
 };
 

@@ -12,7 +12,7 @@
 namespace fusile::ir {
 namespace {
 
-/// Ends the attempt.
+/// Thrown when an element cannot be evaluated.
 struct Unknown {};
 
 /// A number that depends on sizes. Only a float has a denominator other than 1.
@@ -20,7 +20,7 @@ struct Fraction {
   Expr numerator;
   int64_t denominator = 1;
 
-  /// Otherwise the float has been rounded, which only its floor and its ceiling do not show.
+  /// If not exact, the float has been rounded, and only its floor and ceiling can be trusted.
   bool is_exact() const { return std::has_single_bit(static_cast<uint64_t>(denominator)); }
 };
 using Number = std::variant<Literal, Fraction>;
@@ -54,7 +54,8 @@ Expr truncated(const Expr& a, int64_t b) {
   return sym::max(dividend, 0) / std::abs(b) - sym::max(-dividend, 0) / std::abs(b);
 }
 
-/// Of floats of 32 or 64 bits. Rounding through float64 gives float32 as good a result.
+/// For floats of 32 or 64 bits. Computing a float32 in float64 and rounding it is at least as
+/// accurate.
 Literal apply_to_floats(Op op, DType dtype, double a, double b) {
   // clang-format off
   switch (op) {

@@ -1,5 +1,5 @@
-// Reads small tensors that follow from sizes and constants alone, such as the shapes that an ONNX
-// graph works out with ordinary ops.
+// Evaluates small tensors that depend only on sizes and constants, such as the shapes that an ONNX
+// graph computes with ordinary ops.
 #pragma once
 
 #include <variant>
@@ -14,13 +14,13 @@ using Elements = std::optional<std::vector<Element>>;
 
 inline constexpr int64_t kMostKnownElements = 1024;
 
-/// Gives the value of a size, which the graph is then tied to.
+/// Returns the value of a size, and ties the graph to that value.
 using Pin = std::function<int64_t(const Expr&)>;
 
-/// In row-major order. Nothing if they depend on data, or on an op that is not worked out here.
-/// `weights` gives those of a Weight node, where they are known. Where no formula gives an element,
-/// as none does a square root, the sizes behind it go to `pin`, if that is given. Sizes are taken
-/// to be small enough that neither an integer of 32 bits nor a float32 loses any of them.
+/// The elements of `value`, in row-major order. Nothing if they depend on data, or on an op that is
+/// not evaluated here. `weights` gives the elements of a Weight node, where they are known. If an
+/// element has no symbolic formula (a square root, say), the sizes that it depends on are passed to
+/// `pin`, if that is given. Sizes are assumed to be exact in int32 and in float32.
 Elements known_elements(const Graph& graph, Value value,
                         const std::function<Elements(Value)>& weights, const Pin& pin = nullptr);
 

@@ -57,7 +57,7 @@ double decode(Format format, uint64_t bits) {
                            binade + format.least_exponent() - format.fraction_bits);
 }
 
-/// Rounds toward zero. What does not fit gives the least value, as x86's conversions do.
+/// Rounds toward zero. A value that does not fit gives the type's minimum, as x86's conversions do.
 template <class Integer>
 Integer truncate(double value) {
   constexpr Integer kLeast = std::numeric_limits<Integer>::min();

@@ -20,8 +20,8 @@ struct Literal {
   bool operator==(const Literal&) const = default;
 };
 
-/// The value that `combiner` (Add, Mul, Min or Max) leaves any other unchanged by. For a float
-/// Add it is +0, the sum of nothing.
+/// The identity element of `combiner` (Add, Mul, Min or Max). For a float Add it is +0, the empty
+/// sum.
 Literal identity(Op combiner, DType dtype);
 
 std::string to_string(const Literal& literal);

@@ -8,7 +8,8 @@
 
 namespace fusile::ir {
 
-/// The operand types that an op takes. Its operands all have one type, `where`'s first apart.
+/// The operand types that an op takes. Its operands all have one type, except for `where`'s
+/// condition.
 enum class Domain : uint8_t { Any, Number, Float, Integer, Bits /* integer or bool */, Int32 };
 /// Its result type: that of its operands, bool, or one that the caller names.
 enum class Yields : uint8_t { Same, Bool, Given };

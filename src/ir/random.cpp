@@ -30,8 +30,8 @@ class Stream {
     offset_ = low(offset);
     const Expr position = offset_of(own_axes(static_cast<int>(shape.size())), dense_strides(shape));
     position_ = low(b.index(shape, position));
-    // The counter is 32 bits wide, and each further lap gets other keys. `laps` is settled by a
-    // guard, so the 64-bit division is gone unless the tensor is that large.
+    // The counter is 32 bits wide, so the keys change each time it wraps (a lap). `laps` is decided
+    // by a guard, so the 64-bit division is gone unless the tensor is that large.
     constexpr int64_t kLap = int64_t{1} << 32;
     const Expr laps = sym::min(sym::max(sym::product(shape) - kLap, 0), 1);
     lap_ = low(b.index(shape, laps * (position / kLap) * kMaxDraws));

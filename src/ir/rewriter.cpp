@@ -8,7 +8,8 @@
 namespace fusile::ir {
 namespace {
 
-// Composing reshapes with transposes can double an index at each step. Past this they stay apart.
+// Composing reshapes with transposes can double the size of an index expression at each step. Views
+// are not composed beyond this weight.
 constexpr int64_t kMaxComposedWeight = 48;
 
 uint64_t hash(const Node& node) {
@@ -27,8 +28,8 @@ bool computes_the_same(const Node& a, const Node& b) {
   return a.kind != Kind::Call && fields(a) == fields(b);
 }
 
-/// The index into `from` of each position in `to`. Runs of axes that hold the same elements on
-/// both sides are unravelled apart, so that an axis that the reshape leaves alone stays as it is.
+/// The index into `from` of each position in `to`. Runs of axes that hold the same elements on both
+/// sides are unravelled separately, so that an axis that the reshape leaves alone stays as it is.
 std::vector<Expr> reshape_index(const Shape& from, const Shape& to) {
   const std::vector<Expr> position = identity_index(to);
   std::vector<Expr> index(from.size());

@@ -15,16 +15,18 @@ class Rewriter {
   explicit Rewriter(const sym::Oracle& oracle) : oracle_(oracle) {}
 
   /// Passes each live node to `replace`, with its position in `source` and with its operands
-  /// already moved. That returns its value in the new graph, from which unused nodes are dropped.
+  /// already moved. `replace` returns the node's value in the new graph. Unused nodes are then
+  /// dropped from that graph.
   Graph run(const Graph& source, const std::function<Value(Value, Node)>& replace);
 
   /// Adding may move nodes: do not hold the reference across it.
   const Node& operator[](Value value) const { return graph_[value]; }
   const Graph& graph() const { return graph_; }
-  /// Where a node of the source is now, or -1 before its turn.
+  /// The new value of a source node, or -1 if it has not been visited yet.
   Value moved(Value value) const { return moved_[value]; }
 
-  /// Gives its later users, and the outputs, another value in place of one that has been moved.
+  /// Remaps a source node that has already been moved, so that its later users and the outputs get
+  /// `to`.
   void move_again(Value value, Value to) { moved_[value] = to; }
 
   Value add(Node node);

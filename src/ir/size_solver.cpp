@@ -74,7 +74,8 @@ std::vector<Expr> SizeSolver::operator()(const std::vector<Expr>& list) {
   return solved;
 }
 
-// A binding may use symbols that were bound later. It is brought up to date, once, when it is met.
+// A binding may use symbols that were bound later. Each lookup substitutes those and stores the
+// result.
 Expr SizeSolver::substituted(const Expr& e) {
   return sym::substitute(e, [&](Symbol symbol) -> std::optional<Expr> {
     const auto found = bindings_.find(symbol);
@@ -99,13 +100,15 @@ void SizeSolver::require(const Requirement& requirement) {
       values.push_back(std::to_string(oracle_.hint(substituted(value))));
     throw Error("{}", fill(requirement.message, values));
   }
-  // No code relies on what is required of strides, so no question is spent on its min and max.
+  // No code relies on a requirement on strides, so its min and max are not resolved, which would
+  // cost guards.
   const bool of_strides = std::ranges::any_of(
       cond.expr.symbols(), [&](Symbol symbol) { return stride_symbols_.contains(symbol); });
   const Expr e = of_strides ? substituted(cond.expr) : (*this)(cond.expr);
   if (e.is_constant()) return;
   if (!of_strides && cond.relation == sym::Cond::Relation::Zero) {
-    // The symbol solved for is never seen again, so as a fact this would only slow each proof.
+    // The solved symbol never appears again, so the equation is only a guard. As a fact it would
+    // slow every proof.
     if (solve(e)) return oracle_.guard({e, cond.relation});
     unsolved_.insert(e.symbols().begin(), e.symbols().end());
   }
@@ -124,7 +127,8 @@ bool SizeSolver::solve(Expr zero) {
   return solve_for_symbol(zero) || solve_divisibility(zero);
 }
 
-// Of s + a == b, b is the one to write as a sum; of a == b, the later.
+// For s + a == b, solves for b, so that its value has no negative term. For a == b, solves for the
+// later symbol.
 bool SizeSolver::solve_for_symbol(const Expr& zero) {
   std::optional<std::pair<Symbol, Expr>> best;
   for (const Symbol symbol : zero.symbols()) {
@@ -167,7 +171,8 @@ std::vector<int> SizeSolver::memory_order(const Shape& shape,
   const auto key = [&](int dim) {
     return std::pair(std::abs(oracle_.hint(strides[dim])), oracle_.hint(shape[dim]) > 1);
   };
-  // The stride of an axis of one element says nothing, so row-major is believed first.
+  // The stride of an axis of extent 1 is arbitrary, so assume row-major unless the other axes
+  // contradict it.
   std::vector<int> telling = order;
   std::erase_if(telling, [&](int dim) { return key(dim).first == 0 || !key(dim).second; });
   const auto slower = [&](int a, int b) { return key(a) > key(b); };
@@ -310,8 +315,9 @@ void SizeSolver::tie_seams(int most_parts, int vector) {
   }
 }
 
-/// The fewest equal parts of `whole` of which each piece is a whole number. Lengths that merely
-/// happen to be in proportion are seldom round as well, so they cost few plans.
+/// The fewest equal parts of `whole` such that each piece is a whole number of them. Pieces must
+/// also be even, and `whole` a multiple of 4, so that lengths that are in proportion by chance
+/// seldom cost a plan.
 std::optional<int> SizeSolver::count_parts(const std::vector<Expr>& pieces, const Expr& whole,
                                            int most_parts) {
   const auto remainders = [&](int factor, const Expr& divisor) {

@@ -14,12 +14,12 @@ class SizeSolver {
   /// Raises an Error if the call breaks a requirement.
   SizeSolver(const Graph& graph, sym::Oracle& oracle);
 
-  /// Gives one shape to outputs whose extents are unrelated, and yet all equal in this call, so
-  /// that they can share a kernel.
+  /// Equates the extents of outputs whose shapes are unrelated but equal in this call, so that they
+  /// can share a kernel.
   void tie_like_outputs();
 
-  /// Makes constants of short innermost extents, such as a head size, other than those that are
-  /// `changing`. Returns the call's symbols that it has tied.
+  /// Pins short innermost extents, such as a head size, other than those that are `changing`.
+  /// Returns the call's symbols that it has pinned.
   std::vector<int> pin_short_extents(int64_t limit, const std::set<int>& changing);
 
   /// Where the seams of a concat along a last axis fall between a few equal parts of it, as those
@@ -31,7 +31,7 @@ class SizeSolver {
   Expr operator()(const Expr& e);
   std::vector<Expr> operator()(const std::vector<Expr>& list);
 
-  /// In terms of its extents wherever it has no gaps.
+  /// An argument's strides, written in terms of its extents wherever it is dense.
   std::vector<Expr> strides(const Argument& argument);
 
  private:
@@ -49,7 +49,7 @@ class SizeSolver {
   sym::Oracle& oracle_;
   std::map<sym::Symbol, Expr> bindings_;
   std::set<sym::Symbol> stride_symbols_;
-  std::set<sym::Symbol> unsolved_;  // in an equation that is only a guard
+  std::set<sym::Symbol> unsolved_;  // in an unsolved equation, which is only a guard
 };
 
 }  // namespace fusile::ir

@@ -21,7 +21,7 @@ Expr from_start(const Expr& bound, const Expr& extent) {
   if (is_at_least(bound, kFar)) return extent;
   if (is_below(bound, -kFar)) return -1;
   if (bound.is_constant()) return is_below(bound, 0) ? bound + extent : bound;
-  // Each sign is clamped apart, so that no comparison overflows even at the limits of int64.
+  // Each sign is clamped separately, so that no comparison overflows even at the limits of int64.
   const Expr ahead = sym::min(sym::max(bound, -1), extent);
   const Expr behind = sym::max(sym::min(bound, 0), -extent - 1);
   const Expr is_negative = -sym::max(sym::min(bound, 0), -1);

@@ -6,7 +6,7 @@
 
 namespace fusile::ir {
 
-/// `axis(0)` to `axis(rank - 1)`: the index that moves nothing.
+/// `axis(0)` to `axis(rank - 1)`: the identity index.
 std::vector<Expr> own_axes(int rank);
 
 Value permute(Builder& b, Value value, const std::vector<int>& dims);

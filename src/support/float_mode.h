@@ -4,9 +4,8 @@
 
 namespace fusile {
 
-/// Sets how this thread rounds and whether it flushes subnormals, for as long as it lives. Whatever
-/// works out a constant uses the default, IEEE 754's, because the constant outlives the caller's
-/// mode.
+/// Sets this thread's rounding and subnormal-flushing mode for the object's lifetime. Constants are
+/// evaluated in the default IEEE 754 mode, because they outlive the caller's mode.
 class FloatMode {
  public:
   explicit FloatMode(const femode_t* mode = FE_DFL_MODE) { fesetmode(mode); }

@@ -14,7 +14,8 @@ struct Variation {
   void (*apply)(Tuning&);
 };
 
-/// While this lives, `current` on this thread is a changed copy of some thresholds.
+/// Overrides a target's thresholds on this thread: `current` points to a modified copy for the
+/// object's lifetime.
 template <class Tuning>
 class Varied {
  public:

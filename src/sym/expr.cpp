@@ -43,7 +43,7 @@ std::strong_ordering compare(const Atom& a, const Atom& b) {
 
 bool before(const Atom& a, const Atom& b) { return compare(a, b) < 0; }
 
-// Graded lexicographic, an order that multiplication keeps: long division ends because of it.
+// Graded lexicographic order. Multiplication preserves it, so long division terminates.
 std::strong_ordering compare(const std::vector<Atom>& a, const std::vector<Atom>& b) {
   if (a.size() != b.size()) return b.size() <=> a.size();
   for (size_t i = 0; i < a.size(); ++i) {

@@ -52,7 +52,7 @@ class Expr {
   bool uses(Symbol symbol) const;
   /// Sorted, without repeats.
   std::span<const Symbol> symbols() const;
-  /// How many atoms a printed copy would hold.
+  /// The number of atoms in the printed expression.
   int64_t weight() const;
   uint64_t hash() const;
 
@@ -95,7 +95,7 @@ Expr product(std::span<const Expr> factors);
 Expr apply(AtomNode::Kind kind, const Expr& a, const Expr& b);
 int64_t apply(AtomNode::Kind kind, int64_t a, int64_t b);
 
-/// `a == quotient * b + remainder`, the quotient taking every term that `b`'s first term divides.
+/// `a == quotient * b + remainder`. The quotient takes every term divisible by `b`'s leading term.
 struct Division {
   Expr quotient, remainder;
 };
@@ -109,7 +109,7 @@ std::optional<Expr> stride_of(const Expr& e, Symbol symbol);
 /// Rebuilds `e` with each of its top-level atoms replaced.
 Expr map_atoms(const Expr& e, const std::function<Expr(const Atom&)>& replace);
 
-/// Replaces all symbols at once; those that `replace` gives nothing for stay.
+/// Replaces all symbols at once. A symbol is kept if `replace` returns nothing for it.
 using Substitution = std::function<std::optional<Expr>(Symbol)>;
 Expr substitute(const Expr& e, const Substitution& replace);
 Expr substitute(const Expr& e, Symbol symbol, const Expr& value);
@@ -120,8 +120,8 @@ int64_t evaluate(const Expr& e, const std::function<int64_t(Symbol)>& value);
 std::string to_string(const Expr& e);
 std::string to_string(const Expr& e, const std::function<std::string(Symbol)>& name);
 
-/// A symbol that stands for a formula over earlier symbols. One of more than `kLongFormula` atoms
-/// is passed around by such a name, since each use would cost as much as the formula is long.
+/// A symbol that stands for a formula over earlier symbols. A formula of more than `kLongFormula`
+/// atoms is always referred to by its symbol, since expanding it at each use would be costly.
 struct Definition {
   Symbol symbol;
   Expr value;

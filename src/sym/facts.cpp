@@ -29,7 +29,7 @@ class Facts::Prover {
   }
 
  private:
-  /// The bounds of an atom use only atoms that come after it here.
+  /// Picks the atom of highest rank. An atom's bounds use only atoms of lower rank.
   static Atom first_to_eliminate(const Expr& e) {
     const auto rank = [](const Atom& atom) {
       return std::tuple(atom->varies(), atom->a.weight() + atom->b.weight(), atom->symbol);
@@ -77,7 +77,8 @@ class Facts::Prover {
     if (non_negative(part) && non_negative(rising ? a + b * whole : b * (whole + 1) - 1 - a)) {
       return true;
     }
-    // Otherwise b * (a / b) lies between a - b + 1 and a. The result is whole, so above -1 will do.
+    // Otherwise b * (a / b) lies between a - b + 1 and a. The result is an integer, so it is enough
+    // to prove that it exceeds -1.
     return non_negative(k * (rising ? a - b + 1 : a) + b * rest + b - 1);
   }
 
@@ -91,9 +92,9 @@ class Facts::Prover {
     return false;
   }
 
-  /// Whether `e` is at least the multiple of `known` that has as much of `atom` in it.
+  /// Whether `e >= m * known` is provable, for the `m >= 0` that cancels `atom`.
   bool cancels(const Expr& e, const Atom& atom, const Expr& k, const Expr& known) {
-    // What is known of a position would only bring that position back into a claim about sizes.
+    // An assumption about a loop or data symbol would only add that symbol to a claim about sizes.
     if (known.varies() && !e.varies()) return false;
     if (std::ranges::find(in_use_, known) != in_use_.end()) return false;
     const Expr known_k = divide(known, Expr(atom)).quotient;
@@ -142,7 +143,7 @@ void Facts::assume(const Cond& cond) {
       return;
     }
   }
-  constexpr size_t kMostTerms = 64;  // a proof has no fuel to eliminate more
+  constexpr size_t kMostTerms = 64;  // a proof would run out of fuel on more
   if (e.terms().size() > kMostTerms) return;
   std::set<uint64_t> atoms;
   for (const Term& term : e.terms()) {

@@ -50,7 +50,7 @@ Expr Oracle::resolve(const Expr& e) {
     if (atom->varies() || atom->kind == Kind::FloorDiv || atom->kind == Kind::Mod) {
       return apply(atom->kind, a, b);
     }
-    // On a tie either answer is right. The constant makes the simpler code, so it is asked for.
+    // On a tie either operand is correct. The constant gives simpler code, so it wins ties.
     const auto [x, y] = b.is_constant() ? std::pair(b, a) : std::pair(a, b);
     const auto wins = [&](const Expr& p, const Expr& q) {
       return atom->kind == Kind::Min ? at_most(p, q) : at_most(q, p);

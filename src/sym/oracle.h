@@ -1,4 +1,5 @@
-// Sizes are asked about, never read: each answer becomes a guard of the plan being compiled.
+// Passes query sizes here and never read them. Each answer becomes a guard of the plan being
+// compiled.
 #pragma once
 
 #include "sym/facts.h"
@@ -16,20 +17,22 @@ class Oracle {
   bool ask(const Cond& cond) { return ask(cond, facts_); }
   /// The same, but only `facts`, a scope within `facts()`, learns the answer.
   bool ask(const Cond& cond, Facts& facts);
-  /// As `ask`, where the code for either answer is right at every size. Nothing is proved from the
-  /// answer, so an exported plan can serve sizes that would have had the other.
+  /// Like `ask`, for a choice where both branches are correct at every size. The answer is recorded
+  /// as a preference and is not used in proofs, so an exported plan can also serve sizes that would
+  /// have given the other answer.
   bool prefers(const Cond& cond);
-  /// As `ask`, where the code for a no is right at every size, and that for a yes is a shortcut.
+  /// Like `ask`, for a fast path: the code for false is correct at every size, and only the code
+  /// for true needs the guard.
   bool exploits(const Cond& cond);
-  /// Guards by a condition that holds, and of which no proof will be needed.
+  /// Adds a guard without adding it to the facts. `cond` must hold in this call.
   void guard(const Cond& cond) { guards_.push_back({expand(cond.expr), cond.relation}); }
-  /// The value of `e`, which the plan is then tied to.
+  /// The value of `e` in this call, with a guard that `e` has that value.
   int64_t pin(const Expr& e);
-  /// The value in this call, with no guard. Only for messages, and to choose between codes that
-  /// are right, and about equally fast, at every size.
+  /// The value in this call, with no guard. Only for messages, and to choose between variants that
+  /// are correct, and about equally fast, at every size.
   int64_t hint(const Expr& e) const;
 
-  /// Simplifies, and settles by questions each min and max of sizes.
+  /// Simplifies `e`, and removes each min and max of sizes by asking which operand it selects.
   Expr resolve(const Expr& e);
   /// The symbol that stands for `e`.
   Symbol define(const Expr& e);
@@ -38,14 +41,14 @@ class Oracle {
   const std::vector<Definition>& long_definitions() const { return long_definitions_; }
 
   const Facts& facts() const { return facts_; }
-  /// Records what the guards so far imply, though no proof of it may be found.
+  /// Assumes a condition that the guards so far imply, but that the prover may be unable to derive.
   void imply(const Cond& cond) { facts_.assume(cond); }
-  /// Expanded.
+  /// With defined symbols written out, as by `expand`.
   const std::vector<Cond>& guards() const { return guards_; }
   const std::vector<Cond>& preferences() const { return preferences_; }
 
-  /// Whether the plan is to serve as many sizes as it can. It then takes only the shortcuts that
-  /// need no guard, and prefers the sizes that have none.
+  /// Whether the plan should serve as many sizes as possible. If so, `exploits` takes only the fast
+  /// paths that need no guard, and records a preference for sizes at which the others do not apply.
   bool is_general = false;
 
  private:

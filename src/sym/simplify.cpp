@@ -69,7 +69,8 @@ std::optional<Division> split(Simplifier& s, const Expr& a, const Expr& b) {
   return std::nullopt;
 }
 
-/// The multiples of `b` in `a`, unless taking them out leaves something longer or of unknown sign.
+/// Divides the multiples of `b` out of `a`. Nothing if the remainder would have more terms than
+/// `a`, or would no longer be provably non-negative.
 std::optional<Division> multiples(Simplifier& s, const Expr& a, const Expr& b) {
   Division parts = divide(a, b);
   if (parts.quotient == 0 || parts.remainder.terms().size() > a.terms().size()) return std::nullopt;
@@ -87,7 +88,8 @@ std::optional<Digits> digits(Simplifier& s, const Expr& a, const Expr& b) {
   for (const Term& term : b.terms()) content = std::gcd(content, term.coefficient);
   std::vector<Expr> factors;
   for (const Term& term : a.terms()) {
-    // What this term has in common with b, and the whole stride of the position that it holds.
+    // Candidate factors: this term's common factor with b, and the full stride of each varying atom
+    // in it.
     Expr common = std::gcd(content, term.coefficient);
     for (const Atom& atom : term.factors) {
       if (atom->varies()) {
@@ -146,7 +148,7 @@ Rewritten low_digit_is_kept(Simplifier& s, const Expr& a, const Expr& b) {
 Rewritten nested_division(Simplifier& s, const Expr& a, const Expr& b) {
   for (const Atom& inner : atoms_of(a, Kind::FloorDiv)) {
     const auto [k, y] = divide(a, Expr(inner));
-    // A size inside an index is the host's work already.
+    // Leave a division of sizes inside an index alone: the host already computes it.
     if (k == 1 && inner->varies() == a.varies() && y.is_constant() && s.positive(inner->b)) {
       return s.div(inner->a + inner->b * y, inner->b * b);
     }

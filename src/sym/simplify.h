@@ -17,7 +17,7 @@ Expr simplify(const Expr& e, const Facts& facts, RuleCounts* fired = nullptr);
 /// Every rule, with a count of zero.
 RuleCounts all_rules();
 
-/// An index as it is away from the edges that it is clamped to.
+/// `index` without its clamps (a min or max against a size): its value away from the edges.
 Expr without_clamps(const Expr& index);
 
 }  // namespace fusile::sym

@@ -19,7 +19,7 @@ Tensor logistic(Tensor x) { return 1 / (1 + map(Op::Exp, {-x})); }
 
 Tensor normal_cdf(Tensor x) { return (map(Op::Erf, {x * kSqrtHalf}) + 1) * 0.5; }
 
-/// `x` from 0 up, and `alpha * (exp(exponent) - 1)` below.
+/// `x` for x >= 0, and `alpha * (exp(exponent) - 1)` otherwise.
 Tensor exponential_below_zero(Tensor x, Tensor exponent, double alpha) {
   const Tensor below = map(Op::Expm1, {exponent}) * alpha;
   return where(x < 0, below, x);

@@ -22,7 +22,7 @@ class Heads {
     }
   }
 
-  /// Keys or values, once for each head of the queries.
+  /// Repeats keys or values so that there is one for each query head.
   Value repeated(Value shared) const {
     if (rank_ < 3) return shared;
     Shape shape = b_.shape(shared);
@@ -46,7 +46,8 @@ class Heads {
     return permute(b_, matrices, order);
   }
 
-  /// Over the queries of all the heads that share one of `shared`.
+  /// The gradient of keys or values (`shared`), summed over the queries of all the heads that share
+  /// one.
   Value sum_over_queries(Tensor weights, Value rows, Value shared) const {
     const auto joined = [&](Value value) {
       Shape shape = b_.shape(value);
@@ -107,7 +108,7 @@ Attended attention(Builder& b, Value query, Value key, Value value, const Attent
   return {output, squeeze(b, where(is_blind, most, most + map(Op::Log, {total})).value, {-1})};
 }
 
-// The sum of a row's weights times their gradients equals that of its output times its gradient.
+// Uses the identity sum(weights * their gradients) = sum(output * its gradient), for each row.
 AttentionGradients attention_backward(Builder& b, Value grad, Value query, Value key, Value value,
                                       const Attended& forward, const Attention& settings) {
   const Heads heads(b, query, key, value, settings);

@@ -1,4 +1,5 @@
-// Scaled dot-product attention and its gradients, written out. Fusion keeps the scores from memory.
+// Scaled dot-product attention and its gradients, written out. Fusion avoids materialising the
+// scores.
 //
 // Operands are [batch..., heads, length, head size], or have only the last two axes. Keys and
 // values may have fewer heads than queries, each of which then serves a run of query heads.
@@ -9,7 +10,8 @@
 namespace fusile::ir {
 
 struct Attention {
-  /// All 0-d. Each weight is dropped with `probability`, and the others grow to make up for it.
+  /// All 0-d. Each weight is dropped with `probability`, and the others are scaled up to
+  /// compensate.
   struct Dropout {
     Value probability, seed, offset;
   };

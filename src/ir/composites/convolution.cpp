@@ -33,14 +33,14 @@ Shape with_axes(Shape head, const Shape& axes) {
   return head;
 }
 
-/// As an order in memory.
+/// The memory order of a channels-last image.
 std::vector<int> channels_last(int rank) {
   std::vector<int> order = axes_between(0, rank);
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return order;
 }
 
-/// Moves the last axis there.
+/// Moves the last axis to position 1.
 Value channels_second(Builder& b, Value value) {
   std::vector<int> order = axes_between(0, b.rank(value) - 1);
   order.insert(order.begin() + 1, b.rank(value) - 1);
@@ -91,7 +91,7 @@ std::vector<Expr> in_image(Shape head, const Shape& place, const Shape& tap, con
   return head;
 }
 
-/// With `dilation - 1` zeros between its elements along `dim`.
+/// Inserts `dilation - 1` zeros between the weight's elements along `dim`.
 Value spread(Builder& b, Value weight, int dim, const Expr& dilation) {
   Shape shape = b.shape(weight);
   const Expr reach = (shape[dim] - 1) * dilation + 1;
@@ -114,8 +114,9 @@ bool has_narrow_groups(const Expr& channels, const Expr& outputs, const Convolut
   return c.groups != 1 && is_narrow(channels) && (channels == 1 || is_narrow(outputs));
 }
 
-/// As a plain sum for each output channel, which is no contraction. Unless it is depthwise already,
-/// the image is first repeated so that each output channel lies beside its own inputs.
+/// Convolves by a plain reduction for each output channel, instead of a contraction. Unless it is
+/// depthwise already, the image is first repeated so that each output channel lies beside its own
+/// inputs.
 Value by_channel(Builder& b, Value image, Value weight, const Convolution& c, const Expr& outputs,
                  bool flips) {
   const Shape given = b.shape(image), filters = b.shape(weight), window = axes_of(filters);
@@ -149,7 +150,7 @@ Value by_channel(Builder& b, Value image, Value weight, const Convolution& c, co
       b, b.sum_of_products(patches, weights, axes_between(kept, terms.rank()), c.tf32));
 }
 
-/// With `flips`, a filter's first tap meets the last element of a window.
+/// With `flips`, the filter is reversed: its first tap multiplies the last element of a window.
 Value filtered(Builder& b, Value image, Value weight, const Convolution& c, bool flips) {
   const Shape given = b.shape(image), filters = b.shape(weight), window = axes_of(filters);
   const Expr channels = filters[1], outputs = in_a_group(b, filters[0], c);
@@ -185,13 +186,14 @@ Value convolution(Builder& b, Value image, Value weight, const Convolution& c) {
   return filtered(b, image, weight, c, false);
 }
 
-// Element `q * stride + r` of the padded image got only the taps that are `r` more than a multiple
-// of the stride. So each such phase `r` is a convolution of stride 1, and all of them together are
-// one convolution with that many times the filters. No term is a hole between two elements.
+// Element `q * stride + r` of the padded image contributed only through the taps that are `r` more
+// than a multiple of the stride. So each such phase `r` is a convolution of stride 1, and all of
+// them together are one convolution with that many times the filters. This avoids multiplying by
+// zeros inserted between elements.
 Value transposed_convolution(Builder& b, Value grad, Value weight, const Shape& extents,
                              const Convolution& c) {
   check(b, grad, weight, c);
-  // The taps go slowest, so that those of a phase can be picked out in whole vectors.
+  // The taps go slowest in memory, so that the taps of one phase can be read in whole vectors.
   std::vector<int> order = axes_between(0, b.rank(weight));
   std::rotate(order.begin(), order.begin() + 2, order.end());
   weight = b.copy(weight, dense_strides(b.shape(weight), order));

@@ -2,7 +2,7 @@
 //
 // An image is [batch, channels, axes...], with any number of axes. Results have the `sum_type` of
 // their operands. They are stored channels last, unless their user asks for another order. Vectors
-// are then full at any image size, and what follows a convolution takes the same order.
+// are then full at any image size, and the ops after a convolution inherit that order.
 #pragma once
 
 #include "ir/builder.h"
@@ -12,7 +12,7 @@ namespace fusile::ir {
 /// Each list has an entry for each axis.
 struct Convolution {
   std::vector<Expr> stride, dilation;
-  std::vector<Expr> before, after;  // zeros around the image that the windows move over
+  std::vector<Expr> before, after;  // zero padding of the image
   Expr groups = 1;
   bool tf32 = false;
 };

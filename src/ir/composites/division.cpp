@@ -7,7 +7,8 @@
 namespace fusile::ir {
 namespace {
 
-/// Whether `rest`, left by a truncating division by `y`, is on the other side of zero from it.
+/// Whether `rest`, the remainder of a truncating division by `y`, is nonzero and differs from `y`
+/// in sign.
 Tensor opposes(Tensor rest, Tensor y) { return ne(rest, 0) & ((rest < 0) ^ (y < 0)); }
 
 std::pair<Tensor, Tensor> wide_operands(Builder& b, Value x, Value y) {
@@ -16,7 +17,8 @@ std::pair<Tensor, Tensor> wide_operands(Builder& b, Value x, Value y) {
   return {Tensor(b, x).wide(), Tensor(b, y).wide()};
 }
 
-/// The n of an integer constant 2^n, which needs no division: packed weights are often read so.
+/// The n of an integer constant 2^n. Dividing by that is a shift, which is how packed weights are
+/// often read.
 std::optional<int> exponent_of(const Builder& b, Value divisor) {
   const Node& node = b.graph()[divisor];
   if (node.kind != Kind::Constant || !is_integer(node.dtype) || node.literal.real() <= 0) return {};

@@ -6,7 +6,8 @@
 #include "ir/views.h"
 
 // Each run is padded to whole tiles of rows. That makes a batched product, in which each tile
-// gathers its run's matrix. However the rows are dealt out, the number of tiles has one bound.
+// gathers its run's matrix. The number of tiles has a bound that does not depend on how the rows
+// are divided.
 
 namespace fusile::ir {
 namespace {
@@ -18,7 +19,7 @@ Expr rows_in_tile(const Expr& rows, const Expr& groups) {
   return min(max(average, 1), min(max(average / (4 * kUnit), 1) * kUnit, kMost));
 }
 
-/// For each of 0 to `count`, how many of `ends` it has reached.
+/// For each i below `count`, how many of `ends` are at most i.
 Tensor runs_before(Tensor ends, const Expr& count) {
   Builder& b = *ends.b;
   const Tensor reached = ends <= positions(b, {count, ends.shape()[0]}, axis(0));

@@ -10,7 +10,7 @@ struct Window {
   Expr size, stride;
   Expr before = 0, after = 0;  // padding
   Expr dilation = 1;
-  bool ceil_mode = false;  // a last window may overhang the padding, if it starts before that
+  bool ceil_mode = false;  // a last window may overrun the padding, if it starts before it
 };
 
 struct Pooling {
@@ -24,14 +24,14 @@ struct Pooling {
 /// Checks the windows, and counts them along each axis.
 Shape pooled_extents(Builder& b, Value value, const std::vector<Window>& windows);
 
-/// The maxima, and their int64 positions in the pooled axes taken as one, in row-major order. The
+/// The maxima, and their int64 positions in the pooled axes, flattened in row-major order. The
 /// position is that of the last NaN, or else of the first largest element. Padding never wins.
 /// Positions are found in int32, so they are right only if those axes hold under 2^31 elements.
 std::pair<Value, Value> max_pool(Builder& b, Value value, const Pooling& pooling);
 
 /// What the sum of a window is divided by.
 struct Divisor {
-  bool counts_padding = true;  // whether its padding counts, besides its elements
+  bool counts_padding = true;  // whether the window's padding counts as well as its elements
   std::optional<Expr> fixed{};
 };
 /// Of floats, or of int64, whose division truncates.

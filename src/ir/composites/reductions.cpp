@@ -8,7 +8,7 @@
 namespace fusile::ir {
 namespace {
 
-/// Gives `reduced` back the axes `dims` that it lost, with extent 1.
+/// Reinserts the reduced axes `dims`, with extent 1.
 Tensor restore_axes(Tensor reduced, const std::vector<int>& dims) {
   Builder& b = *reduced.b;
   std::vector<int> axes = b.axes_among(reduced.rank() + static_cast<int>(dims.size()), dims);

@@ -8,7 +8,7 @@ namespace fusile::ir {
 /// With `keepdim`, the reduced axes stay, with extent 1.
 Value reduce(Builder& b, Op combiner, Value value, const std::vector<int>& dims, bool keepdim);
 Value mean(Builder& b, Value value, const std::vector<int>& dims, bool keepdim = false);
-/// In two passes. The divisor is the count less `correction`, and never below 0.
+/// In two passes. The divisor is the count minus `correction`, and never below 0.
 std::pair<Value, Value> var_mean(Builder& b, Value value, const std::vector<int>& dims,
                                  double correction = 1, bool keepdim = false);
 Value softmax(Builder& b, Value value, int dim);

@@ -98,7 +98,7 @@ void check_range(const Builder& b, std::string_view name, double number, double 
                   shown(high));
 }
 
-/// Those that change.
+/// Only the axes that change.
 std::vector<ResizedAxis> resized_axes(Builder& b, const Shape& shape, const Shape& extents,
                                       const Resampling& how) {
   constexpr double kMostScale = 1e6, kMostRegion = 1e3;

@@ -10,7 +10,7 @@ enum class Interpolation : uint8_t { Nearest, Linear, Cubic };
 /// Where position i of the result lies in the operand, when n elements become m at scale s.
 enum class Coordinates : uint8_t {
   HalfPixel,           // (i + 0.5) / s - 0.5
-  HalfPixelSymmetric,  // the same, shifted so that the centres meet even if m is not n * s
+  HalfPixelSymmetric,  // the same, shifted so that the centres coincide even if m is not n * s
   PyTorchHalfPixel,    // as HalfPixel, but 0 if m is 1
   AlignCorners,        // i * (n - 1) / (m - 1)
   Asymmetric,          // i / s
@@ -23,8 +23,8 @@ struct Resampling {
   Interpolation interpolation = Interpolation::Nearest;
   Coordinates coordinates = Coordinates::HalfPixel;
   Rounding rounding = Rounding::HalfDown;
-  /// One for each axis, or none for m / n. Each is read as the simplest fraction that float32
-  /// cannot tell from it.
+  /// One for each axis, or none for m / n. Each is replaced by the simplest fraction that equals it
+  /// to float32's precision.
   std::vector<double> scales{};
   double cubic_coefficient = -0.75;
   /// When shrinking, the filter is widened by 1 / s.
@@ -34,7 +34,7 @@ struct Resampling {
   /// One for each axis, or none: where the first and the last position lie, with 0 for the
   /// operand's first element and 1 for its last. They take the place of `coordinates`.
   std::vector<std::pair<double, double>> regions{};
-  /// The result wherever a region leaves the operand.
+  /// The result wherever a region extends outside the operand.
   double fill = 0;
 };
 

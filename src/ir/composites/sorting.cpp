@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kPositions = 1 << 30;
 
-/// Integers in the same order.
+/// Maps elements to integers that sort in the same order.
 Tensor as_integers(Tensor x) {
   if (x.dtype() == DType::U64)
     return x.to(DType::I64) ^ Tensor(*x.b, x.b->constant(identity(Op::Max, DType::I64)));
@@ -24,7 +24,7 @@ Tensor as_integers(Tensor x) {
   return where(ne(x, x), INT32_MAX, where(x < 0, -size, size)).to(DType::I64);
 }
 
-/// Each is the least of the keys above the one before.
+/// Each pick is the least key that is greater than the previous pick.
 Value one_by_one(Tensor keys, int dim, int64_t count) {
   Builder& b = *keys.b;
   const Tensor beyond(b, b.constant(identity(Op::Min, DType::I64)));
@@ -36,7 +36,8 @@ Value one_by_one(Tensor keys, int dim, int64_t count) {
   return map(Op::BitAnd, {Tensor(b, b.concat(picks, dim)), kPositions - 1}).value;
 }
 
-/// An element's place is the number of keys below its own, and of equal ones before it.
+/// An element's place is the number of smaller keys, plus the number of equal keys that come before
+/// it.
 Value by_counting(Tensor keys, int dim, int64_t count, bool are_distinct) {
   Builder& b = *keys.b;
   const Tensor own(b, unsqueeze(b, keys.value, dim + 1)), others(b, unsqueeze(b, keys.value, dim));

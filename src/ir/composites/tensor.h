@@ -16,7 +16,7 @@ struct Tensor {
   int rank() const { return b->rank(value); }
 
   Tensor to(DType type) const { return {*b, b->cast(value, type)}; }
-  /// In the type of its arithmetic.
+  /// Cast to the type that its arithmetic is done in.
   Tensor wide() const { return to(arithmetic_type(dtype())); }
   /// The same, for ops that refuse integers.
   Tensor wide_float() const;

@@ -29,7 +29,8 @@ class Windows {
   /// `shape` is that of the result. Along an axis with no span it is the operand's.
   Windows(Tensor x, Shape shape, std::vector<Span> spans);
 
-  /// A small window has a tap for each element. Any other has one, which runs along extra axes.
+  /// A small window is unrolled, with one tap per element. A larger one has a single tap, which
+  /// runs along extra axes.
   const std::vector<Tap>& taps() const { return taps_; }
   bool is_unrolled() const { return extra_axes_.empty(); }
 

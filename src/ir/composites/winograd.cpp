@@ -52,7 +52,8 @@ Value winograd_convolution(Builder& b, Value padded, Value weight) {
   const Value taps = transformed_taps(transformed_taps(wide, 2), 3).like(weight);
   const Value stored = b.copy(taps, dense_strides(b.shape(taps), {2, 3, 0, 1}));
 
-  // The product's number down and across, the tile's place, a filter and a channel.
+  // The axes: which of the 4 by 4 products, the image, the tile's row and column, the filter and
+  // the channel.
   const Shape terms{4, 4, given[0], down, across, filters, given[1]};
   Shape own = terms;
   own[5] = 1;

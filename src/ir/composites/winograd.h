@@ -1,5 +1,5 @@
 // Winograd's F(2x2, 3x3): 16 multiplications for each 2 by 2 tile of a convolution's result, in
-// place of 36. It takes the filter in another form, so it pays only where that is a weight.
+// place of 36. The filter has to be transformed, so this pays only if it is a frozen weight.
 #pragma once
 
 #include "ir/composites/convolution.h"
