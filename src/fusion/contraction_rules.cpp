@@ -13,7 +13,8 @@ namespace {
 using ir::Kind;
 using ir::Node;
 
-/// Many thinner slices of one product would each read the other operand again.
+/// A slice of a shared product is tiled on its own only if it is this long. Each slice reads the
+/// other operand again, so thin ones are costly.
 constexpr double kShortestSharedSlice = 128;
 constexpr double kSmallestMatrix = 4096;
 
@@ -36,7 +37,7 @@ std::set<Value> sources_of(const ir::Graph& graph, Value value) {
 
 }  // namespace
 
-// Loops are only known for a node that is in the graph, so it goes in on trial.
+// Only a node in the graph has loops, so `node` is added temporarily.
 std::optional<Sides> ContractionRules::sides(const Node& node, Task& task) const {
   const size_t size = graph.nodes.size();
   Value value = graph.add(node);
@@ -68,7 +69,8 @@ bool ContractionRules::tiles(const Node& node, bool is_shared) const {
 }
 
 std::optional<bool> ContractionRules::stores(Value value, const Demand& demand) const {
-  // What is made from next to nothing, as a dropout mask is, would undo nesting if it were stored.
+  // A value computed from very little data, such as a dropout mask, is inlined too: materialising
+  // it would cancel the memory that nesting saves.
   constexpr double kNextToNothing = 1.0 / 32;
   if (demand.all_reuses && !demand.all_reuses->empty() &&
       (inlined[value].contracts || (demand.reuses.empty() && share_read(value) < kNextToNothing))) {
@@ -100,10 +102,11 @@ double ContractionRules::share_read(Value value) const {
 
 bool ContractionRules::inlines(Value operand, const std::vector<Expr>& reuses) const {
   if (inlined[operand].contracts) return is_worth_nesting(operand, reuses);
-  // What is larger than the data that it is made from, as a dequantised weight is, is never stored.
+  // An operand that is larger than its sources, such as a dequantised weight, is never
+  // materialised.
   if (share_read(operand) < 0.9) return true;
-  // An earlier kernel can store the operand at no cost, in place of what it is made from.
-  // But not in place of the few indices that pick whole matrices.
+  // If an earlier kernel computes a source, it can store the operand instead at no extra cost. This
+  // does not apply to a source that is just a few indices that select whole matrices.
   const auto elements = [&](Value v) { return typical(sym::product(graph[v].shape), oracle); };
   const auto is_computed = [&](Value source) {
     return is_task(graph[source]) && (graph[source].dtype != ir::DType::I64 ||
@@ -119,7 +122,8 @@ bool ContractionRules::is_worth_nesting(Value operand, const std::vector<Expr>& 
          fusion::is_worth_nesting(graph[operand].shape, reuses, limits, oracle);
 }
 
-// A tile of the operand must be a tile of the contractions inside it.
+// Nesting needs the operand's side and depth to map onto the rows and columns of the contractions
+// inside it, so that a tile of the operand is a tile of their result.
 bool ContractionRules::can_nest(const Node& contract, int which) const {
   const Value operand = contract.operands[which];
   const ir::Shape other = graph[contract.operands[1 - which]].shape;

@@ -48,8 +48,8 @@ class Finder {
     return oracle_.prefers(sym::at_most(size, limit));
   }
 
-  /// The length of the runs along `dim` within which a view repeats one matrix, as keys do that
-  /// several heads of queries share.
+  /// If a view repeats each matrix along `dim`, the length of each run of repeats. Keys that are
+  /// shared by several query heads are an example.
   std::optional<Expr> repeats_along(Value value, int dim) {
     const Node view = to_[value];
     if (!ir::is_plain_view(view)) return std::nullopt;
@@ -73,7 +73,7 @@ class Finder {
     return std::nullopt;
   }
 
-  // Such runs get an axis of their own, which then counts among the other operand's rows.
+  // A run of repeats (see `repeats_along`) gets its own axis, which joins the other operand's side.
   Value from_matmul(Node node) {
     for (int dim = 0; dim < node.rank() - 2; ++dim) {
       std::optional<Expr> run = repeats_along(node.operands[1], dim);
@@ -124,7 +124,8 @@ class Finder {
     return to_.reduce(Op::Add, terms, {rank});
   }
 
-  // Where one factor is never used twice, a plain reduction is as fast, and fuses with more.
+  // Matches a written-out sum of products. If either factor has no reuse, it stays a plain
+  // reduction, which is as fast and fuses with more.
   std::optional<Value> from_sum(const Node& node) {
     constexpr int64_t kFewestResults = 32, kFewestTerms = 4;
     const std::optional<std::pair<Value, Value>> factors = factors_of(node);
@@ -138,7 +139,7 @@ class Finder {
         is_at_most(rows * columns * depth, limits_.tiny_contraction)) {
       return std::nullopt;
     }
-    // No sum of so many products of bytes overflows 32 bits.
+    // A sum of up to this many products of bytes cannot overflow 32 bits.
     constexpr int64_t kExactTerms = 1 << 15;
     if (contract.dtype != node.dtype && !is_at_most(depth, kExactTerms)) return std::nullopt;
     return to_.cast(add(std::move(contract), node.shape), node.dtype);
@@ -174,7 +175,7 @@ class Finder {
     return are_narrow ? std::pair(*narrow_a, *narrow_b) : std::pair(a, b);
   }
 
-  /// What `value` is a cast of, seen through a view.
+  /// The operand of the cast that `value` is, looking through a view.
   std::optional<Value> cast_from(Value value) {
     const Node node = to_[value];
     const Node& cast = ir::is_plain_view(node) ? to_[node.operands[0]] : node;

@@ -25,17 +25,16 @@ enum class Role : uint8_t { Row, Column, Batch };
 
 /// For each axis of a Contract node's result.
 std::vector<Role> roles_of(const ir::Graph& graph, const ir::Node& contract);
-/// The number of its rows, columns or matrices.
+/// The number of rows, columns or matrices of a Contract node, according to `role`.
 sym::Expr extent_of(const ir::Graph& graph, const ir::Node& contract, Role role);
-/// These two serve a Fold as well.
-/// The number of terms in each of its sums.
+/// The number of terms in each sum of a Contract node. This and `operand_index` also accept a Fold.
 sym::Expr depth_of(const ir::Graph& graph, const ir::Node& contract);
 /// Where it reads operand `which`, for the result at `index` and the position `along` its `dims`.
 std::vector<sym::Expr> operand_index(const ir::Graph& graph, const ir::Node& contract, int which,
                                      const std::vector<sym::Expr>& index,
                                      const std::vector<sym::Expr>& along);
 
-/// The axes along which each value of a graph can change. It follows the graph as that grows.
+/// The axes along which each value of a graph can change. The graph may grow between queries.
 class VaryingAxes {
  public:
   explicit VaryingAxes(const ir::Graph& graph) : graph_(graph) {}

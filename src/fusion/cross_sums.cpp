@@ -34,14 +34,14 @@ std::vector<int> side_of(const ir::Graph& graph, const Node& contract, int which
   return dims;
 }
 
-/// An operand that has each element of a product once.
+/// A contraction's operand that uses each element of the nested product exactly once.
 struct Use {
   Value contract;
   int which;
   ir::Shape shape;
   std::vector<Expr> steps;  // by axis, through the product's elements in row-major order
 
-  /// Where `other` has the element that this has at its present point.
+  /// The index into `other` of the element of the product that this use has at its current point.
   Index position_in(const Use& other, const sym::Facts& sizes) const {
     const Expr element = ir::offset_of(ir::identity_index(shape), steps);
     const sym::Facts facts = ir::axis_facts(shape, sizes);
@@ -134,7 +134,8 @@ class Aligner {
     return std::nullopt;
   }
 
-  /// Whether all that `value` needs can be had where the leader is.
+  /// Whether everything that `value` needs is available, or can be inlined, at the position of
+  /// `leader`.
   bool is_ready(Value value, Value leader) const {
     std::set<Value, std::greater<>> needed(graph_[value].operands.begin(),
                                            graph_[value].operands.end());
@@ -189,13 +190,15 @@ class Aligner {
         min(ceil_div(limits_.cross_runs, matrices),
             ceil_div(side_length(leader, leader.which), limits_.cross_run_ratio * widest)),
         oracle_);
-    // With too few runs to share out, computing the product again is the lesser loss.
+    // Too few runs would leave too little parallelism, which costs more than recomputing the
+    // product.
     if (!oracle_.prefers(sym::at_most(limits_.cross_runs / 4, matrices * runs))) return;
     leaders_.emplace(leader.contract, leader);
     for (const Use& use : crossing) crossings_.emplace(use.contract, Crossing{leader, use, runs});
   }
 
-  /// With the nested product as its first operand, and its columns fastest in memory.
+  /// Rewrites a leader to have the nested product as its first operand, and its columns fastest in
+  /// memory.
   Value lead(Node node, const Use& use) {
     std::swap(node.operands[0], node.operands[use.which]);
     const std::vector<Role> roles = roles_of(to_.graph(), node);
@@ -266,7 +269,7 @@ bool holds_contraction(const ir::Graph& graph, Value value) {
   return false;
 }
 
-/// The contraction that a task stores as it is, for later kernels.
+/// The contraction that a task stores with no epilogue for later kernels, or null.
 const Node* stored_sums(const ir::Graph& graph, const Task& task) {
   const Node &copy = graph[task.node], &sums = graph[copy.operands[0]];
   return copy.boundary && sums.kind == Kind::Contract && !sums.streamed ? &sums : nullptr;

@@ -28,8 +28,8 @@ bool is_affine(const Expr& offset, int rank) {
   return true;
 }
 
-/// What to store so that `value` is a strided tensor: the base of a view, in an order that lets the
-/// view have strides. Nothing if no order does.
+/// The demand of the value to store so that `value` is a strided tensor. For a view that is its
+/// base, whose strides are set if the view needs them to be. Null if the view cannot have strides.
 Demand* to_store(const ir::Graph& graph, Value value, std::vector<Demand>& demands,
                  const sym::Oracle& oracle) {
   const ir::Node& view = graph[value];
@@ -65,7 +65,8 @@ std::vector<Demand> find_demands(const ir::Graph& graph, const sym::Oracle& orac
   }
 
   const auto elements = [&](Value v) { return typical(sym::product(graph[v].shape), oracle); };
-  // How much of its operand a view takes. Overlapping a little, as pieces do, counts as nothing.
+  // A view's elements as a fraction of its operand's: exactly, and with a small overlap (as between
+  // pieces) ignored.
   const auto share = [&](Value view) {
     const double ratio = elements(view) / std::max(elements(graph[view].operands[0]), 1.0);
     return std::pair(ratio, ratio < 1.3 ? std::min(ratio, 1.0) : ratio);
@@ -93,7 +94,8 @@ std::vector<Demand> find_demands(const ir::Graph& graph, const sym::Oracle& orac
         if (Demand* stored = to_store(graph, operand, demands, oracle)) stored->in_memory = true;
       }
       if (node.kind == Kind::Contract) {
-        // A small slice, or overlapping windows, say little about the value under them.
+        // The reuse of a small slice, or of overlapping windows, says little about the reuse of
+        // their base.
         const double ratio = ir::is_plain_view(graph[operand]) ? share(operand).first : 1;
         const Expr reuse = extent_of(graph, node, i == 0 ? Role::Column : Role::Row);
         if (Demand* stored =

@@ -1,4 +1,4 @@
-// What the users of each value ask of it.
+// What the users of a value need from it.
 #pragma once
 
 #include "fusion/task.h"
@@ -6,24 +6,25 @@
 namespace fusile::fusion {
 
 struct Demand {
-  /// How many times each element would be computed, were it inlined into all of its users.
+  /// How many times each element would be computed if the value were inlined into all of its users.
   double evaluations = 0;
   int users = 0;
-  /// The value into which elementwise ops alone carry every use of this one; itself if none does.
+  /// The value that every use of this one reaches through elementwise ops alone (a post-dominator),
+  /// or this value itself if there is none.
   Value root = -1;
   /// Like `evaluations`, but uses that meet again in one root count once, as they do in a kernel.
   double separate_evaluations = 0;
   /// A library call reads it, perhaps through a view.
   bool in_memory = false;
-  /// For each contraction that multiplies it, perhaps through a view: how many times that uses
-  /// each element.
+  /// For each contraction that has it as an operand, perhaps through a view: how many times the
+  /// contraction uses each element.
   std::vector<Expr> reuses;
   /// The same for all the contractions that it reaches through elementwise ops and views. Nothing
   /// if it also reaches anything else.
   std::optional<std::map<Value, Expr>> all_reuses = std::map<Value, Expr>();
-  /// The strides that an output, a library call or a view of it would like.
+  /// The strides that an output, a library call or a view of it prefers.
   std::optional<std::vector<Expr>> strides;
-  /// The outputs that it is.
+  /// Its positions among the graph's outputs.
   std::vector<int> outputs;
 };
 

@@ -128,7 +128,7 @@ std::optional<Value> FlatOperand::reduction(Value v, const std::vector<Expr>& in
   return view;
 }
 
-// A tile of the operand must be a tile of this contraction.
+// Fails unless a tile of the operand is a tile of the nested contraction `v`.
 std::optional<Value> FlatOperand::nested(Value v, const std::vector<Expr>& index) {
   Node node = to_[to_.moved(v)];
   if (node.kind != Kind::Contract || node.streamed) return std::nullopt;

@@ -12,9 +12,10 @@ namespace {
 using ir::Kind;
 using ir::Node;
 
-/// A value of up to this many bytes is stored even if it has grown: it stays in the cache.
+/// A value of up to this many bytes is stored even if it is larger than its sources, since it stays
+/// in the cache.
 constexpr double kFewBytes = 32 << 10;
-/// And of up to this many, if it would have to be gathered lane by lane.
+/// The same limit for a value that would otherwise be gathered lane by lane.
 constexpr double kMostGatheredBytes = 1 << 20;
 
 /// This keeps the pass linear in the graph.
@@ -53,15 +54,17 @@ std::vector<Frozen> find_frozen(const ir::Graph& graph, const sym::Oracle& oracl
   return all;
 }
 
-/// How what runs in each call needs a value.
+/// How the code that runs in every call uses a value.
 enum class Use : uint8_t { None, InsideExpression, Directly };
 
-/// Inside an expression that is computed in each call anyway, a copy must at least save traffic.
+/// A value used inside an expression that every call computes anyway is stored only if that reduces
+/// memory traffic.
 bool is_worth_storing(const ir::Graph& graph, const Node& node, const Frozen& own, Use use,
                       const sym::Oracle& oracle) {
   if (own.sources.empty() || is_stored(node) || ir::is_plain_view(node)) return false;
   const double bytes = bytes_of(node, oracle);
-  // Such as a bias for each pair of positions. Weights from a codebook have an index apiece.
+  // A gather with broadcast indices, such as a bias for each pair of positions. This excludes
+  // weights from a codebook, which have one index per element.
   const bool gathers_rows = node.kind == Kind::View && bytes <= kMostGatheredBytes &&
                             ir::is_plain_view(graph[node.operands[1]]) &&
                             bytes_of(graph[node.operands[1]], oracle) >

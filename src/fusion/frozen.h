@@ -10,11 +10,11 @@ namespace fusile::fusion {
 /// Whether the node is frozen, provided that all its operands are.
 bool keeps_frozen(const ir::Node& node);
 
-/// Whether each of the graph's values is.
+/// For each value of the graph, whether it is frozen.
 std::vector<bool> frozen_values(const ir::Graph& graph);
 
-/// Stores the frozen values that the rest of the graph uses. One that is larger than what it is
-/// made from, as a dequantised weight is, stays an expression, and its operands are stored.
+/// Materialises the frozen values that the rest of the graph uses. A value that is larger than its
+/// sources, such as a dequantised weight, stays inlined, and its operands are materialised instead.
 ir::Graph fold_weights(ir::Graph graph, const sym::Oracle& oracle);
 
 }  // namespace fusile::fusion

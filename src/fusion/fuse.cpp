@@ -46,7 +46,8 @@ class Grouper {
     for (Value v = 0; v < graph_.size(); ++v) {
       if (graph_[v].frozen && is_task(graph_[v])) place(v, true);
     }
-    // These would otherwise come between a large value and its users, as a batch norm's scale does.
+    // Place small broadcast values, such as a batch norm's scale, first. Their kernels would
+    // otherwise separate a large value from its users.
     for (const Value v : fused_.materialised.broadcast) {
       const auto is_ready = [&](const Read& read) {
         const Kind kind = graph_[read.value].kind;
@@ -71,7 +72,7 @@ class Grouper {
     for (const Value v : last) place(v, false);
   }
 
-  /// The culprits of overwrites that come while the old value is still needed.
+  /// The `culprit` of each overwrite that happens while the old value is still live.
   std::set<Value> hazards() const {
     std::set<Value> culprits;
     for (const Overwrite& overwrite : fused_.materialised.overwrites) {
@@ -148,8 +149,9 @@ class Grouper {
       const std::set<int>& readers = readers_[read.value];
       if (!readers.empty() && *readers.rbegin() > earliest) found.insert(*readers.rbegin());
     }
-    // With no data in common it saves only a launch, so it must change nothing in the group. Nor
-    // should it take a value away from the users that are still to come.
+    // Joining a group with no data in common saves only a launch. So the task must have the group's
+    // loop extents, and must be an output, an update or a reduction: any other value is better left
+    // to fuse with its later users.
     const bool stands_alone = finals_.contains(task.node) || graph_[task.node].kind == Kind::Reduce;
     if (stands_alone && last_group() > earliest && fused_.groups.back().call < 0) {
       const Loops& theirs = fused_.groups.back().tasks[0].order;
@@ -160,7 +162,7 @@ class Grouper {
     return {found.begin(), found.end()};
   }
 
-  /// Whether both are computed once, or both in every call.
+  /// Whether group `index` and value `v` are both frozen, or both computed in every call.
   bool runs_with(int index, Value v) const {
     return is_frozen(graph_, fused_.groups[index]) == graph_[v].frozen;
   }
@@ -243,7 +245,7 @@ std::set<Value> every_overwrite(const ir::Graph& graph) {
 
 }  // namespace
 
-// Writing in place is tried first, and whatever turns out unsafe is done again with a temporary.
+// Tries to write in place first. Overwrites that prove unsafe get a temporary, and fusion is rerun.
 Fused fuse(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle) {
   constexpr int kHopefulRounds = 3;
   const bool overlaps = !graph.updates.empty() && !oracle.ask(sym::equal(ir::kOverlap, 0));

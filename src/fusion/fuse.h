@@ -9,7 +9,8 @@ namespace fusile::fusion {
 struct Fused {
   Materialised materialised;
   std::vector<Group> groups;  // in the order they run
-  /// By node: whether it has to reach memory, and the first value to use that memory.
+  /// By node: whether it must be written to memory, and the value that owns that memory (the first
+  /// to use it).
   std::vector<bool> is_written;
   std::vector<Value> owner;
 };

@@ -8,7 +8,7 @@ namespace fusile::fusion {
 
 struct Group {
   std::vector<Task> tasks;       // in the order they are computed; none for a library call
-  Loops outer;                   // every task has these very loops
+  Loops outer;                   // shared by every task
   bool across = false;           // see kernel::Kernel
   std::vector<Task> cross_sums;  // of the first task's contraction; see fusion/cross_sums.h
   Value call = -1;
@@ -27,7 +27,7 @@ class Joiner {
       : graph_(graph), tasks_(tasks), limits_(limits), oracle_(oracle) {}
 
   Group start(Task task) const;
-  /// Adds the copy of a Fold to the group of its contraction, which cannot refuse.
+  /// Adds the Copy of a Fold to the group of its contraction. This always succeeds.
   void join_fold(Group& group, Task task) const;
   /// Adds the task to the group, or leaves the group as it was and says why.
   Refusal join(Group& group, Task task);
@@ -44,7 +44,7 @@ class Joiner {
   Refusal check_direction(Group& group) const;
   Refusal check_parallelism(const Group& group);
 
-  /// A loop of a task of the group, and where along it another task reads.
+  /// A loop of a task in the group, and the index along that loop at which another task reads.
   struct Use {
     const Task* source;
     Loop loop;
@@ -53,7 +53,7 @@ class Joiner {
   std::vector<Use> uses(const Group& group, const Task& task) const;
   const ir::Node& node(const Task& task) const { return graph_[task.node]; }
   bool reduces(const Group& group) const;
-  /// The loops that would be outer were the task alone.
+  /// The loops that would be the outer axes if the task had a kernel to itself.
   Loops rows(const Task& task) const;
 
   const ir::Graph& graph_;

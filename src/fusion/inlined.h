@@ -1,19 +1,19 @@
-// What it takes to inline a value, down to the stored values that it reads.
+// The cost of inlining a value, counted down to the stored values that it reads.
 #pragma once
 
 #include "fusion/task.h"
 
 namespace fusile::fusion {
 
-/// Computing this much again costs no more than storing a value and loading it back.
+/// Recomputing a value of this cost is no slower than storing it and loading it back.
 inline constexpr int kCheap = 12;
 
 struct Inlined {
-  int cost = 0;        // vector instructions for each element, contractions apart
+  int cost = 0;        // vector instructions per element, excluding contractions
   int full_reads = 0;  // reads that are not broadcast
   int ops = 0, loads = 0, depth = 0, divisions = 0;
-  bool contracts = false;  // whether it holds a contraction
-  bool nests = false;      // and whether that holds another
+  bool contracts = false;  // whether it contains a contraction
+  bool nests = false;      // whether that contraction contains another
 };
 
 /// `known` has an entry for each of the node's operands.

@@ -18,9 +18,9 @@ using ir::Op;
 using ir::Value;
 using sym::Expr;
 
-/// One result in pieces. Its axes are the piece, the result's other axes, and the place in a piece.
-/// The last piece steps back to end with the row, so that every piece is a whole tile of the
-/// operands, and a sum masks what it repeats.
+/// A contraction's result, cut into pieces. Its axes are the piece, the result's other axes, and
+/// the position in the piece. The last piece is shifted back to end where the row does, so that
+/// every piece is a whole tile of the operands. Sums mask out the elements that this repeats.
 class Pieces {
  public:
   Pieces(const ir::Graph& source, const ReducedResult& result, ir::Rewriter& to,
@@ -68,7 +68,7 @@ class Pieces {
     return to_.fill(to_[model].shape, ir::Literal::of(to_[model].dtype, number));
   }
 
-  /// A value with the result's shape, as `shape` sees it when it is `along` the cut axis.
+  /// Views a value that has the result's shape as `shape`, at position `along` of the cut axis.
   Value view(Value value, const ir::Shape& shape, const Expr& along) {
     std::vector<Expr> index = ir::identity_index(partial_shape_);
     index.erase(index.begin());
@@ -94,7 +94,7 @@ class Pieces {
                                         .origin = node.origin});
   }
 
-  /// One value for each piece, seen from each of its elements.
+  /// Broadcasts one value per piece to all of the piece's elements.
   Value spread(Value partial) {
     return to_.view(partial, shape_, ir::identity_index(partial_shape_));
   }
@@ -118,7 +118,8 @@ class Pieces {
     return to_.reduce(*reduce.op, partial, std::move(dims));
   }
 
-  /// `x` less a value of each piece. Taking away an infinity would make NaNs that the row lacks.
+  /// `x` minus a per-piece value. A value that is not finite counts as 0, since subtracting an
+  /// infinity would give NaNs that the uncut row does not.
   Value less(Value x, Value own) {
     const Value is_finite =
         to_.map(Op::Lt, {to_.map(Op::Abs, {own}), constant_like(own, HUGE_VAL)});
@@ -171,7 +172,7 @@ class Pieces {
     return combine(node, where_extreme(own, view(sink.r, partial_shape_, 0), first));
   }
 
-  /// The gather moves in front of the elementwise ops, so that it needs no other reduction.
+  /// Moves the gather ahead of the elementwise ops, so that it depends on no other reduction.
   Value gather(const Node& node, Value value) {
     const std::pair key(node.operands[1], value);
     if (const auto found = gathered_.find(key); found != gathered_.end()) return found->second;
@@ -193,7 +194,7 @@ class Pieces {
     checked.dtype = DType::I64;
     checked.operands[0] = to_.index({source_[result_.value].shape[result_.cut]}, ir::axis(0));
     checked.index = {ir::indirect(0)};
-    // The gather's axes are the rows' own, but for those of extent 1.
+    // The gather has the same axes as the rows, except for axes of extent 1.
     std::vector<Expr> into_gather(node.rank()), into_rows = ir::without(node.index, {result_.cut});
     for (int dim = 0; dim < into_rows.size(); ++dim) {
       if (partial_shape_[dim + 1] == 1) {
@@ -217,7 +218,7 @@ class Pieces {
   ir::Rewriter& to_;
   ir::Shape shape_, partial_shape_;
   Expr run_, start_;
-  Expr repeated_;  // how many of a piece's first elements the piece before it has too
+  Expr repeated_;  // how many elements at the start of a piece overlap the previous piece
   std::map<Value, Value> in_pieces_;
   std::map<std::pair<Value, Value>, Value> gathered_;  // by index tensor and source
 };

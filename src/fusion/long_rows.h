@@ -2,7 +2,8 @@
 //
 // The reduced axis is cut into pieces, and made the fastest. The kernel of the contraction then
 // reduces each piece, and a second kernel combines the few values that are left. A reduction that
-// needs the result of another is first taken against the piece's own result, and corrected later:
+// needs the result of another first uses the piece's own result in its place, and is corrected
+// later:
 //
 //   sum of exp(x - r)       from the maximum m of a piece:  exp(m - r) * sum of exp(x - m)
 //   sum of x - r            from m and the length n:        n * (m - r) + sum of (x - m)

@@ -30,7 +30,7 @@ bool cut_into_runs(const ir::Graph& graph, ir::Node& contract, const Limits& lim
     return false;
   }
   const Expr wanted = min(ceil_div(2 * depth, limits.long_sum), limits.enough_tiles);
-  // Round runs keep vectors aligned, and groups of quantised weights whole.
+  // Rounding the run length keeps vectors aligned and groups of quantised weights whole.
   const int64_t unit = length == depth ? std::min<int64_t>(limits.long_sum / 2, 256) : 1;
   const Expr run = positive_size(ceil_div(length, wanted * unit), oracle) * unit;
   contract.index = {run};

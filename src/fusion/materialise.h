@@ -11,8 +11,8 @@ namespace fusile::fusion {
 /// A value that takes over the memory of another, which can then no longer be read.
 struct Overwrite {
   Value by, of;
-  /// The node of the source graph to name in `cautious` if this turns out to be unsafe; -1 if it
-  /// is safe as long as it comes last, in a kernel of its own.
+  /// The node of the source graph to add to `cautious` if this overwrite proves unsafe. -1 if the
+  /// overwrite is safe as long as it comes last, in a kernel of its own.
   Value culprit;
 };
 
@@ -20,7 +20,8 @@ struct Materialised {
   /// Every stored node has `strides`, and each output is a stored node of its own. A Copy with no
   /// operand is memory that nothing has written yet.
   ir::Graph graph;
-  /// Small values that are stored so as not to be computed again for each element of a large one.
+  /// Small values that are materialised so that they are not recomputed for each element of a large
+  /// one.
   std::set<Value> broadcast;
   std::vector<Overwrite> overwrites;
   /// By node: the rough size of its task's code.

@@ -14,11 +14,13 @@ namespace {
 using ir::Kind;
 using ir::Node;
 
-/// The value must be this many times as long as the results around it are wide. Or else half as
-/// many times in both directions, as attention's scores are.
+/// The nested value's longest axis must be `kRatio` times the width of each user's result. In a
+/// batch of matrices, such as attention's scores, it is enough that two axes are half that long,
+/// for widths up to `kWidestHead`.
 constexpr int64_t kRatio = 8, kWidestHead = 256;
 
-/// Whether a sum can start with lines along its last axis, which are then the rows of a product.
+/// Whether a sum's last reduced axis can be summed first as a contraction, with the remaining axes
+/// as its rows and batch.
 bool is_sum_of_lines(const ir::Graph& graph, const Node& node) {
   if (node.kind != Kind::Reduce || node.op != ir::Op::Add || node.dims.empty()) return false;
   const ir::Shape lines = ir::without(graph[node.operands[0]].shape, {node.dims.back()});
@@ -26,7 +28,8 @@ bool is_sum_of_lines(const ir::Graph& graph, const Node& node) {
          lines.back() != 1;
 }
 
-/// The sums among the users of a contraction, if all the others are worth nesting it in.
+/// The sums among a contraction's users, if the contraction is worth nesting in all of its other
+/// users.
 std::set<Value> sums_in_the_way(const ir::Graph& graph, const ir::Users& users, Value contract,
                                 const Limits& limits, sym::Oracle& oracle) {
   std::set<Value> met{contract}, sums;

@@ -8,16 +8,17 @@
 
 namespace fusile::fusion {
 
-/// As many as attention has: its three gradients, the sum in its softmax's, and those of a scale
-/// and a bias that are trained.
+/// Attention needs this many: its three gradients, the sum in its softmax's gradient, and the
+/// gradients of a trained scale and bias.
 inline constexpr size_t kMostUses = 6;
 
-/// For a value of this shape. Each of `reuses` is how often one of those users needs an element.
+/// Whether to nest a value of this shape in its users. `reuses` has, for each user, how many times
+/// it uses each element.
 bool is_worth_nesting(ir::Shape shape, const std::vector<sym::Expr>& reuses, const Limits& limits,
                       sym::Oracle& oracle);
 
-/// Where only a sum of such a result stands in the way, as in the gradient of a softmax or of a
-/// bias, makes that sum a contraction with ones.
+/// Rewrites a sum as a contraction with ones, where that sum is the only user that prevents
+/// nesting. The gradients of a softmax and of a bias have such sums.
 ir::Graph nest_in_sums(ir::Graph graph, const Limits& limits, sym::Oracle& oracle);
 
 }  // namespace fusile::fusion

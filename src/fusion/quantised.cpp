@@ -12,7 +12,7 @@ using ir::Node;
 using ir::Op;
 using ir::Value;
 
-/// The bytes behind `(bytes - zero) * scale`, whatever views and casts lie between.
+/// The byte tensor in `(bytes - zero) * scale`, looking through views and casts.
 std::optional<Value> bytes_behind(const ir::Graph& graph, Value value, int ops_left = 2) {
   const Node& node = graph[value];
   if (ir::is_plain_view(node) || node.kind == Kind::Reshape)

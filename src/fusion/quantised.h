@@ -1,4 +1,4 @@
-// Lets a product of two quantised operands see the integers of both.
+// Exposes the integer form of both operands to a product of quantised activations and weights.
 #pragma once
 
 #include "ir/graph.h"
@@ -6,7 +6,7 @@
 
 namespace fusile::fusion {
 
-/// Activations that are quantised and at once dequantised for a product with weights would be
+/// Activations that are quantised and immediately dequantised for a product with weights would be
 /// stored as floats. This stores their bytes instead, so that the product dequantises them itself.
 ir::Graph store_quantised_activations(ir::Graph graph, const sym::Oracle& oracle);
 

@@ -61,7 +61,8 @@ class Finder {
  private:
   bool leaves(Value value) const { return users_[value].contains(ir::kOutside); }
 
-  /// The last value that every use of a contraction goes through, and the roles of its axes.
+  /// The last value that every use of a contraction goes through. Updates `roles` to describe its
+  /// axes.
   Value end_of_epilogue(Value value, std::vector<Role>& roles) const {
     for (;;) {
       value = demands_[value].root;
@@ -106,7 +107,7 @@ class Finder {
     return true;
   }
 
-  /// The axes of `value` that `user` reduces, or the one from which it gathers an element a row.
+  /// The axes of `value` that `user` reduces, or the one from which it gathers one element per row.
   std::vector<int> reduced_by(const Node& user, Value value) const {
     if (user.kind == Kind::Reduce) return user.dims;
     if (user.kind != Kind::View || user.operands.size() != 2 || user.operands[1] == value)
@@ -234,7 +235,7 @@ class Finder {
   sym::Oracle& oracle_;
   const std::vector<Demand> demands_;
   const ir::Users users_;
-  std::set<Value> late_;  // values that need a sink of the result in hand
+  std::set<Value> late_;  // values that depend on a sink of the current result
   VaryingAxes varies_{graph_};
 };
 

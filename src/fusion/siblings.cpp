@@ -16,7 +16,7 @@ using ir::Node;
 using ir::Value;
 using sym::Expr;
 
-/// More would outgrow one select.
+/// The concat of more would be too large to inline as one select.
 constexpr size_t kMostSiblings = 8;
 
 class SiblingJoiner {
@@ -51,7 +51,7 @@ class SiblingJoiner {
   }
 
  private:
-  /// A Contract node, and the maps that follow it, whose other operands are weights of its columns.
+  /// A Contract node and the maps that follow it. Their other operands are per-column weights.
   using Chain = std::vector<Value>;
 
   /// A weight, perhaps viewed or cast.
@@ -76,7 +76,8 @@ class SiblingJoiner {
         is_weight(node.operands[0]) || !is_weight(node.operands[1])) {
       return std::nullopt;
     }
-    // Widened bytes are packed as they are, and not as a concat.
+    // Skip weights that are widened from a narrower type: they are packed as they are, not as a
+    // concat.
     const Node &a = graph_[node.operands[0]], &b = graph_[node.operands[1]];
     if (a.shape[1] != 1 || b.shape[0] != 1 || !b.shape[1].is_constant() ||
         bytes(base_of(node.operands[1]).dtype) < bytes(b.dtype)) {
@@ -119,7 +120,8 @@ class SiblingJoiner {
     return a.size() == b.size();
   }
 
-  /// A later sibling's weight has not had its turn yet.
+  /// Copies `v` to the new graph on demand, since a later sibling's weight has not been visited
+  /// yet.
   Value moved(Value v) {
     if (to_.moved(v) >= 0) return to_.moved(v);
     Node node = graph_[v];
@@ -127,7 +129,8 @@ class SiblingJoiner {
     return to_.add(std::move(node));
   }
 
-  /// Operand `which` of each chain's node at `step`, side by side. It has one row.
+  /// Concatenates operand `which` of each chain's node at `step` along the columns. Axis 0 has
+  /// extent 1.
   Value side_by_side(const std::vector<Chain>& family, size_t step, size_t which) {
     Node all{.kind = Kind::Concat, .dims = {1}};
     Expr columns = 0;
@@ -144,7 +147,7 @@ class SiblingJoiner {
     return to_.store(to_.add(std::move(all)));
   }
 
-  // Equal nodes are shared, so each sibling that asks gets the same.
+  // The joined product. Equal nodes are shared, so every sibling gets the same value.
   Value joined(const std::vector<Chain>& family) {
     const Chain& first = family[0];
     Node contract = graph_[first[0]];

@@ -7,8 +7,8 @@
 
 namespace fusile::fusion {
 
-/// Only those whose results are then viewed in another shape. Any other is better off with an
-/// epilogue of its own.
+/// Applies only to projections whose results are then viewed in another shape. Any other projection
+/// is better off with its own epilogue.
 ir::Graph join_siblings(ir::Graph graph, const sym::Oracle& oracle);
 
 }  // namespace fusile::fusion

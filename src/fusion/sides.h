@@ -5,23 +5,24 @@
 
 namespace fusile::fusion {
 
-/// A task's loops as its contractions see them. The other loops are their batch.
+/// A task's loops, sorted into the rows and columns of its contractions. The other loops are the
+/// batch.
 struct Sides {
   Loops rows;
   Loops columns;  // the side that has the task's fastest loop
   int contractions = 0;
-  Expr depth;     // of them all together
-  int words = 0;  // of 32 bits, in one sum of each
+  Expr depth;     // summed over the contractions
+  int words = 0;  // 32-bit words in one accumulator of each contraction, added up
   bool has_frozen_operand = false;
   /// Whether the contraction is streamed, and whether its softmaxes are the columns.
   bool streams = false, streams_columns = false;
-  /// The typical length of the shortest side that is only a part of a contraction's own.
+  /// The typical length of the shortest side that covers only a slice of a contraction's full side.
   std::optional<double> shortest_slice;
 };
 
-/// Nothing if the task cannot be tiled: if a loop mixes rows with columns or would repeat the sums,
-/// if its contractions disagree, if a streamed one is not alone, or if it runs fastest along their
-/// batch.
+/// Nothing if the task cannot be tiled: if a loop mixes rows with columns or would recompute a
+/// contraction, if its contractions disagree, if a streamed one is not alone, or if it runs fastest
+/// along their batch.
 std::optional<Sides> sides_of(const ir::Graph& graph, const Tasks& tasks, const Task& task,
                               const sym::Oracle& oracle);
 

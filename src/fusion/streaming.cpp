@@ -73,7 +73,7 @@ class Streamer {
     });
   }
 
-  // Recognising it.
+  // Matching the pattern.
 
   bool needs_reduction(Value v) {
     if (operand_.reductions.contains(v)) return true;
@@ -83,7 +83,8 @@ class Streamer {
     return needs_[v] = std::ranges::any_of(operands, [&](Value o) { return needs_reduction(o); });
   }
 
-  /// The `m` of where(m == -inf, 0, m), with which a program keeps a row that is all masked at 0.
+  /// Looks through where(m == -inf, 0, m), which programs use to keep a fully masked row at 0, to
+  /// `m`.
   Value unguarded(Value shift) {
     const Node& select = to_[shift];
     const bool is_select = select.kind == Kind::Map && select.op == Op::Where;
@@ -94,7 +95,7 @@ class Streamer {
     return is_guard ? select.operands[2] : shift;
   }
 
-  /// Whether it is exp(x - m), with the same maximum m as any other.
+  /// Whether `node` is exp(x - m), with the same maximum m as every exponential matched so far.
   bool is_exponential(const Node& node) {
     const Node& difference = to_[node.operands[0]];
     if (node.op != Op::Exp || difference.kind != Kind::Map || difference.op != Op::Sub)
@@ -128,8 +129,8 @@ class Streamer {
 
   bool is_map(Value v, Op op) const { return to_[v].kind == Kind::Map && to_[v].op == op; }
 
-  /// A softmax is NaN in a whole row or nowhere in it, so its test for NaN becomes one of the
-  /// factor that normalises the row. Any other condition stays.
+  /// A softmax is NaN either in a whole row or nowhere in it. So a NaN test of a softmax is
+  /// rewritten to test the row's normalising factor. Any other condition is returned unchanged.
   Value for_whole_row(Value condition) {
     Node test = to_[condition];
     if (!is_map(condition, Op::Ne) || test.operands[0] != test.operands[1]) return condition;
@@ -151,7 +152,7 @@ class Streamer {
     return to_.add(std::move(test));
   }
 
-  /// An op that moves to the result, which takes the place of its operand `main`.
+  /// An op that moves from the operand to the result. The result replaces its operand `main`.
   struct Moved {
     Node node;
     size_t main;
@@ -184,7 +185,7 @@ class Streamer {
            (source_[reduction.source].op == Op::Add && peel(reduction.terms, nullptr));
   }
 
-  // Building it.
+  // Building the streamed form.
 
   Value add(Node node) {
     node.streamed = is_streamed_;
@@ -207,12 +208,12 @@ class Streamer {
                 .index = std::move(index)});
   }
 
-  /// Along the axes on which it has extent 1.
+  /// Broadcasts `v` along its axes of extent 1.
   Value spread(Value v, const ir::Shape& shape) {
     return view(v, shape, ir::identity_index(to_[v].shape));
   }
 
-  /// `otherwise`, but `number` where the maximum is minus infinity.
+  /// `number` where the maximum is minus infinity (a fully masked row), and `otherwise` elsewhere.
   Value unless_blind(Value peak, double number, Value otherwise) {
     const auto constant = [&](Value like, double value) {
       return to_.fill(to_[like].shape, ir::Literal::of(to_[like].dtype, value));
@@ -236,7 +237,8 @@ class Streamer {
                 .tf32 = contract_.tf32});
   }
 
-  // Until a score is finite there is nothing to take away, and a NaN must not come of trying.
+  // Rewrites `v` to use the running maximum. That is minus infinity until a score is finite, and
+  // subtracting it would give NaN, so 0 is subtracted instead.
   Value with_folds(Value v) {
     if (!needs_reduction(v)) return v;
     if (const auto found = with_folds_.find(v); found != with_folds_.end()) return found->second;
@@ -256,7 +258,8 @@ class Streamer {
     return needs_reduction(operand_.reductions.at(reduction).terms);
   }
 
-  /// Each run's sums are brought to the maximum of all. The totals are combined too.
+  /// Rescales each run's partial results to the overall maximum and adds them. Also combines
+  /// `totals_`.
   Value combine_runs(Value sums) {
     sums = partial_results(to_, sums);
     for (auto& [_, total] : totals_) total = partial_results(to_, total);
@@ -276,7 +279,7 @@ class Streamer {
     return weighted(sums);
   }
 
-  /// What the program's exp(x - m) is where the maximum is minus infinity.
+  /// The value of the program's exp(x - m) where the maximum is minus infinity.
   double blind() const { return is_guarded_ ? 0 : NAN; }
 
   Value total(Value reduction) {
@@ -284,7 +287,7 @@ class Streamer {
     return is_rescaled(reduction) ? unless_blind(totals_[*peak_], blind(), plain) : plain;
   }
 
-  /// A value that stays the same along the depth, with the result's shape.
+  /// Rebuilds a value that is invariant along the depth in the result's shape.
   Value for_result(Value v) {
     if (const auto found = for_result_.find(v); found != for_result_.end()) return found->second;
     if (operand_.reductions.contains(v)) return for_result_[v] = spread(total(v), shape_);
@@ -324,7 +327,7 @@ class Streamer {
                     .origin = node.origin});
   }
 
-  /// Has the rest of the program use the folds in place of its reductions.
+  /// Replaces the reductions by their folds in the rest of the program.
   void share_reductions() {
     if (is_streamed_) {
       for (auto& [_, total] : totals_) total = copy(total);

@@ -113,7 +113,8 @@ Task Tasks::make(Value value) {
   }
   if (node.kind == Kind::Scatter) return task;
 
-  // The main read is the first of those that move with the most loops, or else a contraction.
+  // The main read is the first that depends on the most loops. If the task has contractions, only
+  // they are considered.
   const auto is_in_memory = [&](const Read& read) { return is_stored(graph_[read.value]); };
   task.contracts = !std::ranges::all_of(found, is_in_memory);
   if (task.contracts) found = contractions(task);
@@ -135,13 +136,14 @@ Task Tasks::make(Value value) {
   return task;
 }
 
-// Loops that the offset says nothing about keep their places.
+// Sorts the loops by their stride in `offset`, largest first. Loops with a zero or varying stride
+// keep their places.
 Loops Tasks::ordered_by(const Expr& offset, Loops loops) const {
   std::vector<size_t> places;
   std::vector<std::pair<double, Loop>> ranked;
   const Expr plain = sym::without_clamps(offset);
   for (size_t i = 0; i < loops.size(); ++i) {
-    // Over many steps, a loop that is divided moves evenly too.
+    // A loop under a division has no fixed stride, so use its average over this many steps.
     constexpr int64_t kSteps = 16;
     const sym::Symbol var = loops[i].var;
     const std::optional<Expr> stride = sym::stride_of(plain, var);
@@ -186,7 +188,7 @@ void Tasks::follow(const Read& element, const sym::Facts& facts, std::vector<Rea
     if (std::ranges::count(found, read) > 0) return;
     found.push_back(read);
     if (is_stored(node)) return;
-    // It reads whole rows, at positions that no loop of the task stands for.
+    // A contraction or fold reads its whole depth, which no loop of the task covers.
     const std::vector<Expr> anywhere(node.dims.size(), ir::indirect(0));
     for (int i = 0; i < node.operands.size(); ++i)
       follow({node.operands[i], operand_index(graph_, node, i, index, anywhere), true}, facts,

@@ -20,7 +20,7 @@ using Loops = std::vector<Loop>;
 Expr count(const Loops& loops);
 bool contains(const Loops& loops, sym::Symbol var);
 
-/// `loop` becomes `high` over runs of `low`.
+/// Splits `loop` into an outer loop `high` and an inner loop `low`.
 struct Split {
   Loop loop, high, low;
   void apply(Loops& loops) const;
@@ -38,22 +38,24 @@ struct Read {
 struct Task {
   Value node;
   /// The loops over each axis of what the task visits: the operand of a Reduce, the updates of a
-  /// Scatter, and otherwise its own value. An axis has several once it is split; none if it is 1.
+  /// Scatter, and otherwise its own value. An axis has several once it is split; none if its extent
+  /// is 1.
   std::vector<Loops> axes;
   /// All of those loops, slowest in memory first.
   Loops order;
-  /// Whether what it mostly reads lies in another order than what it writes.
+  /// Whether its main read and its write have different fastest loops.
   bool transposes = false;
   bool contracts = false;  // whether a contraction is inlined into it
 
   std::vector<Expr> index() const;
-  /// The loop at `position` of axis `dim`, given the index along that axis.
+  /// The value of the loop at `position` of axis `dim`, given the index along that axis.
   Expr digit(int dim, size_t position, const Expr& index) const;
   void apply(const Split& split);
   void rename(const std::map<sym::Symbol, sym::Symbol>& names);
 };
 
-/// Kinds of node that are tasks, and kinds that can be read from memory: those and the given ones.
+/// A task is a Copy, Reduce, Scan or Scatter with operands. A stored node can be read from memory:
+/// it is a task, an input, a weight, a library call's result or unwritten memory.
 bool is_task(const ir::Node& node);
 bool is_stored(const ir::Node& node);
 /// A Reduce that gives a result for each chunk of `index[0]` reduced points, along a new axis 0.
@@ -78,7 +80,7 @@ class Tasks {
   /// The loops that a Reduce reduces, or a Scan runs along, in the task's order; and the others.
   Loops reduced(const Task& task) const;
   Loops kept(const Task& task) const;
-  /// Strides without gaps, in the task's order, for its value.
+  /// Dense strides for the task's value, in the task's loop order.
   std::vector<Expr> natural_strides(const Task& task) const;
 
  private:
@@ -93,8 +95,8 @@ class Tasks {
   int next_loop_ = 2 * ir::kMaxRank;  // clear of the `axis` symbols in nodes
 };
 
-/// The magnitude of `e` in this call, were no size below 2. It ranks strides and element counts,
-/// which an extent of 1 would make equal, and decides nothing but speed.
+/// Estimates the magnitude of `e` in this call, for ranking strides and element counts. Sizes of 0
+/// and 1 count as 2, since they would cause ties. The result affects only speed.
 double typical(const Expr& e, const sym::Oracle& oracle);
 
 }  // namespace fusile::fusion

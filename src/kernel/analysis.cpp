@@ -179,8 +179,8 @@ std::optional<Transposes> find_transposes(const Kernel& kernel) {
   const auto is_store = [](const Effect& effect) { return effect.kind == Effect::Kind::Store; };
   if (!stage.axes.empty() || !std::ranges::all_of(stage.effects, is_store)) return std::nullopt;
 
-  // A value belongs before the transposition if it comes from a transposed load, and from no load
-  // that runs along the last axis. As late as possible, the types are usually narrowest.
+  // A value is computed before the transposition if it depends on a transposed load and on no load
+  // along the last axis. Transposing as late as possible usually moves the narrowest types.
   Dependence dependence(kernel);
   const std::vector<Id> ids = needed(kernel.body, stage.effects);
   std::optional<size_t> axis;

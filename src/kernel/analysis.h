@@ -8,12 +8,12 @@
 
 namespace fusile::kernel {
 
-/// Its arguments, and the Bound instructions that its offset and conditions use.
+/// The values that it uses: its arguments, and the Bound instructions in its offset and conditions.
 std::vector<Id> operands(const Instr& instr);
 std::vector<Id> operands(const Effect& effect);
 
-/// The instructions that the effects need, operands first. The walk includes, but does not look
-/// behind, those for which `is_given` is true.
+/// The instructions that the effects need, operands first. Those for which `is_given` is true are
+/// included, but their operands are not followed.
 std::vector<Id> needed(const Body& body, std::span<const Effect> effects,
                        const std::function<bool(Id)>& is_given = nullptr);
 
@@ -24,8 +24,8 @@ std::vector<Id> needed(const Body& body, Id value,
 /// The same, without looking into contractions and folds.
 std::vector<Id> needed_outside_depths(const Body& body, std::span<const Effect> effects);
 
-/// Which loop variables each instruction depends on. It follows a body as the body grows.
-/// A Row depends on every outer axis, and a Contract or a Fold does not depend on its depth.
+/// Which loop variables each instruction depends on. The body may grow between queries. A Row
+/// depends on every outer axis, and a Contract or a Fold does not depend on its depth.
 class Dependence {
  public:
   explicit Dependence(const Kernel& kernel) : kernel_(kernel) {}
@@ -44,7 +44,7 @@ class Dependence {
 
 /// The effects of all of its stages and cross sums.
 std::vector<Effect> all_effects(const Kernel& kernel);
-/// Each of its axes once, its depths and the number of its chunk among them.
+/// Every axis of the kernel once, including its depths and its chunk number.
 std::vector<Axis> all_axes(const Kernel& kernel);
 
 /// `sizes`, with the range of each of the kernel's loop variables.
@@ -52,10 +52,10 @@ sym::Facts facts_of(const Kernel& kernel, const sym::Facts& sizes);
 
 /// The number of points.
 Expr count(std::span<const Axis> axes);
-/// The number of the present point, in row-major order.
+/// The row-major index of the current point.
 Expr flat_index(std::span<const Axis> axes);
 
-/// In rough vector instructions.
+/// Roughly, in vector instructions.
 int cost(const Instr& instr);
 
 /// A plain map whose operands disagree on the fastest axis. `values` are best computed with lanes

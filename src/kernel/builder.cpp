@@ -20,8 +20,8 @@ uint64_t hash(const Instr& instr) {
   return h;
 }
 
-/// Expressions are whole numbers while int64 wraps. With small coefficients and no product of
-/// three extents, the two cannot be told apart at any size that fits in memory.
+/// An Expr is a mathematical integer, whereas int64 wraps. With small coefficients and no product
+/// of three extents, the two agree at any size that fits in memory.
 bool cannot_wrap(const Expr& e) {
   constexpr int64_t kLimit = 1 << 20;
   const auto is_small = [](int64_t k) { return -kLimit < k && k < kLimit; };
@@ -32,7 +32,8 @@ bool cannot_wrap(const Expr& e) {
 
 bool is_cast(const Instr& instr) { return instr.kind == Kind::Apply && instr.op == Op::Cast; }
 
-/// The operand of a `min` or `max` whose bound a cast to `to` would impose anyway.
+/// If `instr` is a `min` or `max` that a saturating cast to `to` makes redundant, its unclamped
+/// operand.
 std::optional<Id> clamped_needlessly(const Body& body, const Instr& instr, DType to) {
   constexpr double kSaturation = 448;  // the other narrow floats overflow to infinity
   const bool is_clamp = instr.kind == Kind::Apply && (instr.op == Op::Min || instr.op == Op::Max);
@@ -157,14 +158,14 @@ Id Builder::cast(Id value, DType to) {
   return intern({.kind = Kind::Apply, .dtype = to, .op = Op::Cast, .args = {value}});
 }
 
-// A chain of ops on a narrow float rounds after each one, but need not leave float32 lanes.
+// Folds casts. A chain of narrow-float ops must round after each op, but can stay in float32 lanes.
 std::optional<Id> Builder::fold_cast(Id value, DType to) {
   const Instr from = body_[value];
   if (from.kind == Kind::Constant) return constant(from.literal.cast(to));
   if (from.kind == Kind::Index && from.dtype == DType::I64 && to == DType::I32) {
     return add_index({.kind = Kind::Index, .dtype = to, .index = from.index});
   }
-  // Fields are taken out of a byte after it is widened: no target has shifts of bytes.
+  // Widen a byte before extracting a bit field from it, since no target has byte shifts.
   const bool takes_bits = from.kind == Kind::Apply && (from.op == Op::BitAnd || from.op == Op::Shr);
   if (takes_bits && ir::is_integer(from.dtype) && ir::bytes(from.dtype) < 4 && ir::bytes(to) >= 4) {
     std::vector wide{cast(from.args[0], DType::I32), cast(from.args[1], DType::I32)};
@@ -173,7 +174,7 @@ std::optional<Id> Builder::fold_cast(Id value, DType to) {
       return shift.kind == Kind::Apply && shift.op == op &&
              body_[shift.args[1]].kind == Kind::Constant && body_[shift.args[1]].literal.bits < 8;
     };
-    // A signed field goes to the top of the word instead of the byte's, and then down.
+    // To sign-extend a field, shift it to the top of the word instead of the byte, then back down.
     if (from.dtype == DType::I8 && is_short_shift(from, Op::Shr) &&
         is_short_shift(inner, Op::Shl)) {
       const auto further = [&](Id count) {
@@ -203,7 +204,7 @@ std::optional<Id> Builder::fold_cast(Id value, DType to) {
 }
 
 bool Builder::is_exact_in(Id value, DType narrow, int depth) const {
-  constexpr int kMaxDepth = 4;  // the walk is over a tree, not a graph
+  constexpr int kMaxDepth = 4;  // shared operands are revisited, so the walk is bounded
   const Instr& instr = body_[value];
   if (instr.kind == Kind::Round) return instr.literal.dtype == narrow;
   if (instr.kind == Kind::Constant)

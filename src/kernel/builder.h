@@ -1,4 +1,4 @@
-// Adds instructions to a body, folding what the facts decide and sharing what is already there.
+// Adds instructions to a body, with constant folding (using the facts) and value numbering.
 #pragma once
 
 #include <unordered_map>
@@ -23,7 +23,7 @@ class Builder {
   Id constant(ir::Literal literal);
   Id apply(Op op, DType dtype, std::vector<Id> args);
   Id cast(Id value, DType to);
-  /// The value of an int64 that is made of positions and sizes alone.
+  /// `id` as a symbolic expression, if it is an int64 computed only from loop variables and sizes.
   std::optional<Expr> as_index(Id id) const;
   /// Whether a float32 is known to hold a value of the narrow float type.
   bool is_exact_in(Id value, DType narrow, int depth = 0) const;

@@ -84,7 +84,7 @@ Id Inliner::compute(Value value, const Index& index, const Branch& branch) {
   }
 }
 
-// Fusion has seen to it that a value of this kernel is read only at the position of its own task.
+// Grouping guarantees that a value computed in this kernel is read only at its own task's position.
 Id Inliner::stored(Value value, const Index& index, const Branch& branch) {
   const ir::Node& node = graph_[value];
   const fusion::Task* task = group_.find(value);
@@ -98,7 +98,8 @@ Id Inliner::stored(Value value, const Index& index, const Branch& branch) {
                         facts_);
   }
   if (node.kind == ir::Kind::Copy) {
-    // Outside the branch it is the value that its own task computes, provided that it exists there.
+    // If the index is in range even outside the branch, drop the branch's conditions, so that this
+    // shares the instructions of the value's own task.
     return is_inside(index, node, facts_) ? element(node.operands[0], index)
                                           : element(node.operands[0], index, branch);
   }
@@ -123,14 +124,14 @@ Id Inliner::map(const ir::Node& node, const Index& index, const Branch& branch) 
                            facts_);
   }
   if (node.op != Op::Where) return builder_.apply(*node.op, node.dtype, std::move(args));
-  // A mask of positions may be settled by the ranges of the loops.
+  // The ranges of the loops may decide a condition on loop variables.
   if (builder_[args[0]].kind == Kind::Test) args[0] = builder_.add(builder_[args[0]], facts_);
   return builder_.apply(Op::Where, node.dtype, std::move(args));
 }
 
 Id Inliner::concat(const ir::Node& node, const Index& index, const Branch& branch) {
   const int dim = node.dims[0];
-  std::vector<std::pair<sym::Cond, Id>> pieces;  // each with the test that it has not ended
+  std::vector<std::pair<sym::Cond, Id>> pieces;  // each with the test `index < its end`
   Index at = index;
   for (const Value piece : node.operands) {
     const Expr& extent = graph_[piece].shape[dim];
@@ -188,7 +189,8 @@ std::pair<Inliner::Index, Expr> Inliner::along_depth(const ir::Node& node, const
   return {along, terms};
 }
 
-// It has the depth of the kernel's own contraction, even where it is met inside that one's operand.
+// A fold uses the depth of the kernel's outermost contraction, even when it is reached from inside
+// that contraction's operand.
 Id Inliner::fold(const ir::Node& node, const Index& index) {
   const std::optional<sym::Symbol> outside = std::exchange(enclosing_depth_, std::nullopt);
   const int slot = depth_for(node);
@@ -217,7 +219,7 @@ Id Inliner::contract(const ir::Node& node, const Index& index) {
     args.push_back(element(node.operands[i], fusion::operand_index(graph_, node, i, index, along)));
   enclosing_depth_ = outside;
 
-  // The kernel's columns are whichever side runs fastest.
+  // The kernel's columns are the side with the fastest loop, so swap the operands if that is a row.
   const std::vector<fusion::Role> roles = fusion::roles_of(graph_, node);
   for (size_t dim = 0; dim < roles.size(); ++dim) {
     if (roles[dim] != fusion::Role::Row || !index[dim].uses(fastest)) continue;

@@ -19,9 +19,9 @@ class Inliner {
   Id element(ir::Value value, const Index& index) { return element(value, index, {{}, facts_}); }
   /// The same for a value that is multiplied along the first depth.
   Id operand(ir::Value value, const Index& index);
-  /// Where a Scatter puts the update at `index`.
+  /// The position that a Scatter writes its update `index` to.
   Index destination(ir::Value scatter, const Index& index);
-  /// The kernel's number for the memory of a stored value.
+  /// The kernel's buffer slot for a stored value.
   int buffer(ir::Value value);
   Builder& builder() { return builder_; }
   /// The nodes met so far.
@@ -46,7 +46,8 @@ class Inliner {
   Id concat(const ir::Node& node, const Index& index, const Branch& branch);
   Id contract(const ir::Node& node, const Index& index);
   Id fold(const ir::Node& node, const Index& index);
-  /// Where along its `dims` a node is at the depth's present point, and how many terms it has.
+  /// The index along a node's `dims` at the current point of `depth`, and the node's number of
+  /// terms.
   std::pair<Index, Expr> along_depth(const ir::Node& node, const Index& index, const Axis& depth);
   int depth_for(const ir::Node& contract);
   Index source_index(const ir::Node& node, size_t first_tensor, const Index& index,

@@ -8,7 +8,7 @@
 // A value may be a contraction: a sum of products along an axis of its own, its depth. A target
 // computes those a tile at a time; see kernel/tiles.h.
 //
-// Stages talk to each other only through row results. Whatever else two stages need is the same
+// Stages communicate only through row results. Any other value that two stages need is one
 // instruction of `body`, which a target may keep or recompute. Every extent is at least 1.
 #pragma once
 
@@ -26,8 +26,9 @@ using Id = int;
 /// Stands for the value of the Bound instruction `id`, in offsets and conditions.
 inline sym::Symbol symbol_of(Id id) { return {sym::Symbol::Kind::Data, id}; }
 
-/// A pure scalar computation. No arithmetic is done in narrow floats or in bool: the former are
-/// only loaded, selected, cast and contracted, and the latter also meet the bit ops, `eq` and `ne`.
+/// A pure scalar computation. No arithmetic is done in narrow floats or in bool. Narrow floats are
+/// only loaded, selected, cast and contracted. Bools are also operands of the bit ops, `eq` and
+/// `ne`.
 struct Instr {
   // clang-format off
   enum class Kind : uint8_t {
@@ -47,9 +48,10 @@ struct Instr {
     Running,   // `op` over args[0] so far along the stage's one axis, inclusive: scan `slot`
     Contract,  // the sum of args[0] * args[1] over the first `index` points of depth `slot`. The
                // operands have types that `ir::can_multiply`, and the products are not rounded
-    Fold,      // `op` of args[0] over the same. Inside an operand along that depth it is a maximum,
-               // and may stand for the maximum so far: the operand is then proportional to
-               // exp(-maximum), and the sums so far must follow when that moves
+    Fold,      // `op` of args[0] over the same points. Inside an operand along that depth it is a
+               // maximum, and a target may use the running maximum. The operand is then
+               // proportional to exp(-maximum), so the accumulators must be rescaled whenever the
+               // maximum changes
   };
   // clang-format on
   Kind kind = Kind::Constant;
@@ -64,7 +66,7 @@ struct Instr {
 
   bool runs_along_depth() const { return kind == Kind::Contract || kind == Kind::Fold; }
 
-  /// Equal checks are made once, whichever ops they come from.
+  /// Ignores `context`, so that equal checks from different ops are made once.
   bool operator==(const Instr& other) const {
     const auto fields = [](const Instr& i) {
       return std::tie(i.kind, i.dtype, i.op, i.args, i.literal, i.slot, i.index, i.when);
@@ -83,7 +85,7 @@ struct Effect {
     Partial,  // combined over the outer points of a chunk into buffer `slot` at `offset`, which
               // uses the chunk's number and the stage's axes; the buffer starts undefined
     Scatter,  // to buffer `slot` at `offset`, combined with what is there if there is a combiner;
-              // points that differ only along colliding axes may meet
+              // points that differ only along colliding axes may write the same element
   };
   // clang-format on
   Kind kind = Kind::Store;
@@ -94,7 +96,7 @@ struct Effect {
   std::optional<Id> factor{};    // a sum takes `value` times this, in one fused multiply-add
 };
 
-/// What an axis is to a kernel's contractions. Their first operands stay the same along the
+/// An axis's role in the kernel's contractions. Their first operands are invariant along the
 /// columns, and their second operands along the rows.
 enum class Role : uint8_t { Batch, Row, Column };
 
@@ -123,14 +125,16 @@ struct Buffer {
   Expr reach{};            // no offset that is accessed is larger in magnitude
 };
 
-/// With Partial effects, the outer points, in row-major order, are cut into runs of `rows`.
+/// With Partial effects, the outer points, in row-major order, are cut into chunks of `rows`
+/// points.
 struct Chunks {
   sym::Symbol number;
   Expr rows;
 };
 
-/// What contractions sum over. One that lies inside an operand of another has a depth of its own.
-/// Its rows are then that operand's rows or columns, and its columns are the other's depth.
+/// The axis that contractions sum over (K). A contraction nested in an operand of another has its
+/// own depth. Its rows are that operand's rows or columns, and its columns are the outer one's
+/// depth.
 struct Depth {
   Axis axis;
   bool tf32 = false;  // float32 operands may be rounded to TensorFloat-32
@@ -138,8 +142,8 @@ struct Depth {
 
 /// A sum down the rows of a kernel's one contraction. `effect` is Partial. Its value changes along
 /// the rows and the depth, as the contraction's first operand does, and its factor along the rows
-/// and `column`. Its offset uses the batch, the depth, `column` and `run`. The target deals out the
-/// rows among the runs as it likes, and every run gets a result.
+/// and `column`. Its offset uses the batch, the depth, `column` and `run`. The target may
+/// distribute the rows among the runs in any way, but must write a partial result for every run.
 struct CrossSum {
   Axis run, column;
   Effect effect;
@@ -149,14 +153,14 @@ struct CrossSum {
 struct Kernel {
   std::string name;  // an identifier made of op names
   std::vector<Buffer> buffers;
-  std::vector<int> scalars;  // the real arguments behind its real parameters
+  std::vector<int> scalars;  // for each real parameter, the slot of the real argument that it takes
   std::vector<Axis> outer;
   std::vector<Stage> stages;
   Body body;
   /// Memory runs fastest along the last outer axis and not along the stages' axes, as in a
   /// reduction of columns.
   bool across = false;
-  /// The points of a Scatter effect that meet must take effect in order.
+  /// Points of a Scatter effect that write the same element must take effect in order.
   bool deterministic = false;
   std::optional<Chunks> chunks;
   std::vector<Depth> depths;

@@ -19,7 +19,8 @@ namespace {
 using fusion::Task;
 using sym::Symbol;
 
-// It belongs to no task, whose loops come after the `axis` symbols.
+// The chunk number. Its id clashes with no task's loops, which are numbered after the `axis`
+// symbols.
 const Symbol kChunk{Symbol::Kind::Loop, -1};
 
 bool same_axes(const std::vector<Axis>& a, const std::vector<Axis>& b) {
@@ -98,7 +99,8 @@ class Lowering {
     }
   }
 
-  /// All go in the last stage, since any stage, and any other update, may read an old value.
+  /// Updates of inputs all go in the last stage, since any stage or other update may read the old
+  /// value.
   void add_updates() {
     std::vector<Effect> updates;
     std::vector<Axis> inner;  // the same for all
@@ -135,7 +137,8 @@ class Lowering {
       place(write(task.node, kept, inliner_.element(task.node, kept)), {});
   }
 
-  /// Its operands have the axes of the first task's operands, and its columns after those.
+  /// A cross sum's operands have the axes of the first task's operands, followed by its own
+  /// columns.
   void add_cross_sum(const Task& task) {
     const ir::Node& sums = graph_[graph_[task.node].operands[0]];
     const Axis run{kChunk, sums.shape[0]}, column{task.order.back().var, sums.shape.back()};
@@ -183,7 +186,7 @@ class Lowering {
     return {Effect::Kind::Store, value, inliner_.buffer(node), offset};
   }
 
-  /// The one that follows all the rows they need.
+  /// The earliest stage at which every row result that `effects` need is available.
   size_t first_stage_for(std::span<const Effect> effects) const {
     size_t first = 0;
     for (const Id id : needed(kernel_.body, effects)) {
@@ -193,7 +196,8 @@ class Lowering {
     return first;
   }
 
-  /// Into the first stage, from `first` on, that has these axes and follows the rows it needs.
+  /// Adds `effect` to the earliest stage, from `first` on, that has these axes and comes after the
+  /// row results that it needs. Appends a stage if there is none.
   void place(const Effect& effect, const std::vector<Axis>& axes, size_t first = 0) {
     first = std::max(first, first_stage_for({&effect, 1}));
     while (first < kernel_.stages.size() && !same_axes(kernel_.stages[first].axes, axes)) ++first;
@@ -227,7 +231,8 @@ class Lowering {
     lowered.kernel.name = "fused_" + (words.empty() ? "copy" : join(words, "_"));
     for (const Buffer& buffer : lowered.kernel.buffers) {
       const ir::Node& node = graph_[buffer.id];
-      // A kernel that visits few elements, as in a gather, moves no more than that.
+      // A kernel that visits fewer points than a buffer has elements, such as a gather, is charged
+      // only for those points.
       Expr points = 0;
       for (const Task& task : group_.tasks) points = points + fusion::count(task.order);
       const Expr elements = sym::product(node.shape);

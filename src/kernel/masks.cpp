@@ -44,7 +44,7 @@ class Finder {
                                 [&](Id part) { return b_[part].runs_along_depth(); });
   }
 
-  /// That the bool is `truth`.
+  /// Conditions that are all true wherever bool `id` equals `truth`.
   Conditions holds(Id id, bool truth) {
     const Instr instr = b_[id];
     if (instr.kind == Kind::Test)

@@ -16,8 +16,8 @@ std::vector<std::vector<Axis>*> axis_lists(Kernel& kernel) {
   return lists;
 }
 
-/// Loops with no axis of their own any more have been merged into a faster one, which then counts
-/// for both; so the slower is 0.
+/// Merges adjacent axes. The faster axis takes the combined extent and the slower one is removed,
+/// so the caller must replace the slower variable by 0.
 class Merger {
  public:
   explicit Merger(Kernel& kernel) : kernel_(kernel) {

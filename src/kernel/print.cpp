@@ -70,7 +70,7 @@ std::string text(const Effect& effect) {
 
 }  // namespace
 
-// It shows a malformed kernel too, so it follows no operand.
+// Must also print malformed kernels, so it never dereferences an operand.
 std::string to_string(const Kernel& kernel) {
   Writer out;
   int slot = 0;

@@ -19,14 +19,15 @@ struct Range {
   bool holds(const Range& other) const { return low <= other.low && other.high <= high; }
 };
 
-/// Types wider than 32 bits count as having 33, which no range that is worked out here exceeds.
+/// Types wider than 32 bits count as 33 bits wide. No range computed here exceeds that.
 Range range_of(DType type) {
   const int64_t count = int64_t{1} << std::min(8 * ir::bytes(type), 33);
   const bool is_signed = ir::info(type).category == ir::Category::Signed;
   return is_signed ? Range{-count / 2, count / 2 - 1} : Range{0, count - 1};
 }
 
-/// Of the integers that a value needs. It leaves out those of 64 bits that could be anything.
+/// Value ranges of the integer instructions that a value needs. Unbounded 64-bit ones have no
+/// entry.
 class Ranges {
  public:
   Ranges(const Body& body, Id value) : body_(body) {
@@ -102,7 +103,8 @@ class Matcher {
     return found;
   }
 
-  /// A difference of two tensors may fit 8 bits, but the first alone often fits 4.
+  /// Matches small integer codes. A difference of two tensors is left to `centred`: it may need 8
+  /// bits where its first operand needs only 4.
   std::optional<Quantised> codes(Id id) const {
     constexpr Range kSmall{-256, 256};  // exact in every float of 16 bits
     const Instr& instr = body_[id];

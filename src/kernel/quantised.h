@@ -5,7 +5,7 @@
 
 namespace fusile::kernel {
 
-/// A float that is `(codes - zero) * scale`, but for roundings to its own type.
+/// A float that is `(codes - zero) * scale`, apart from roundings to its own type.
 struct Quantised {
   Id codes;  // integers, from `lowest` up to but not including `lowest + 2^bits`
   int64_t lowest;

@@ -17,7 +17,7 @@ std::string Sizes::name(const Expr& size) {
 }
 
 std::string IndexPrinter::operator()(const Expr& index) {
-  // Terms are gathered by what varies in them, so that each has one parameter as its coefficient.
+  // Group terms by their varying factors, so that each group's coefficient is a single parameter.
   std::vector<std::pair<Expr, Expr>> parts;
   Expr invariant = index.constant_part();
   for (const sym::Term& term : index.terms()) {

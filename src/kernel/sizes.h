@@ -1,4 +1,5 @@
-// Index arithmetic as source text, with whatever is the same for a whole launch left to the host.
+// Prints index arithmetic as source text. Launch-invariant terms become parameters that the host
+// computes.
 #pragma once
 
 #include "sym/facts.h"
@@ -22,7 +23,7 @@ class IndexPrinter {
   IndexPrinter(Sizes& sizes, const sym::Facts& facts) : sizes_(sizes), facts_(facts) {}
   virtual ~IndexPrinter() = default;
 
-  /// Needs parentheses to be an operand.
+  /// The text is not parenthesised; see `operand`.
   std::string operator()(const sym::Expr& index);
   std::string operator()(const sym::Cond& cond);
   /// The same, in parentheses unless it is a single word.

@@ -11,7 +11,7 @@ using Kind = Instr::Kind;
 
 /// A side of fewer points than this fills tiles too poorly to be worth reading in place.
 constexpr int64_t kShortestSide = 32;
-/// Elements this close, as in a strided convolution, still come in whole vectors.
+/// Loads with a stride up to this, as in a strided convolution, still use whole vectors.
 constexpr int64_t kLongestStep = 4;
 
 class Finder {
@@ -66,7 +66,7 @@ class Finder {
                         : side.back().var;
   }
 
-  /// The Fold that an operand is taken against.
+  /// The Fold (the running maximum) that an operand depends on, if any.
   std::optional<Id> peak_in(Id operand) const {
     for (const Id id : needed(kernel_.body, operand)) {
       if (kernel_.body[id].kind == Kind::Fold) return id;
@@ -86,7 +86,7 @@ class Finder {
     return folds;
   }
 
-  /// Those in an operand, and in the folds that are taken beside it.
+  /// The contractions nested in an operand, or in the folds along the same depth.
   std::vector<Id> contractions_in(Id operand) const {
     std::vector<Effect> uses{{.value = operand}};
     if (const std::optional<Id> peak = peak_in(operand)) {
@@ -108,7 +108,7 @@ class Finder {
     return conditions_of(builder_, kernel_.body[*peak].args[0], Masked::MinusInfinity);
   }
 
-  /// Of a load, if it is the same all through a launch.
+  /// The stride of `value` along `axis`, if it is a load whose stride is launch-invariant.
   std::optional<Expr> stride(Id value, const Axis& axis) const {
     const Instr& load = kernel_.body[value];
     if (load.kind != Kind::Load || !load.when.empty()) return {};
@@ -132,7 +132,8 @@ class Finder {
     return Matrix{load.slot, start, *across, *down, operands(load)};
   }
 
-  /// Results are written a row at a time, so the order of the rows matters only to the operand.
+  /// Sorts the rows by the operand's strides. Results are written a row at a time, so any order
+  /// suits them.
   void order_as_read(Side& rows, Id value) const {
     if (!std::ranges::all_of(rows,
                              [&](const Axis& axis) { return stride(value, axis).has_value(); }))

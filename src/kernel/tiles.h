@@ -3,8 +3,8 @@
 //   for each point of `batch`, and each tile of `rows` by `columns`:
 //     for each contraction, and each slice of its depth:
 //       fill a tile of each operand, computing its nested contractions first
-//       multiply the two, and add to the contraction's tile of sums
-//     run the kernel's stages on the sums
+//       multiply the two, and add to the contraction's accumulators
+//     run the kernel's stages on the accumulators (the epilogue)
 #pragma once
 
 #include "kernel/masks.h"
@@ -12,11 +12,13 @@
 
 namespace fusile::kernel {
 
-/// Axes that tiles run through as one, in row-major order. With none, it has one point.
+/// Axes that are flattened, in row-major order, into one side of the tiled result. An empty side
+/// has one point.
 using Side = std::vector<Axis>;
 
-/// An operand that can be read where it lies. The element at point `i` of its side and step `k` of
-/// the depth is at `start + i * stride + k * depth_stride`. Only `start` varies, with the batch.
+/// An operand that is a strided matrix, and so can be read in place. The element at point `i` of
+/// its side and step `k` of the depth is at `start + i * stride + k * depth_stride`. Only `start`
+/// varies, with the batch.
 struct Matrix {
   int buffer;
   Expr start, stride, depth_stride;
@@ -31,10 +33,10 @@ struct Operand {
   DType dtype;
   std::optional<Matrix> matrix;     // or else it has to be computed
   std::vector<Contraction> nested;  // with this operand's side as rows, and its depth as columns
-  /// Whether the memory that it mostly reads runs along the depth, rather than along its side.
+  /// Whether its loads are mostly contiguous along the depth (K-major), rather than along its side.
   bool is_deep = true;
-  /// Looked for only around nested contractions. A bound uses no axis of the side but the last, and
-  /// that only if it is the side's one axis.
+  /// Found only for operands with nested contractions. A bound uses an axis of the side only if
+  /// that is the side's one axis.
   Mask mask{};
 };
 
@@ -45,10 +47,10 @@ struct Contraction {
   Axis depth;
   Expr terms;  // at most the depth's extent; it may vary with the batch
   bool tf32;
-  /// If it is streamed: the Fold instructions along its depth, of which the first is the maximum
-  /// that `a` is taken against. Each has a value for each row.
+  /// For a streamed contraction: the Fold instructions along its depth, each with one value per
+  /// row. The first is the maximum that `a` subtracts inside its exponential.
   std::vector<Id> folds{};
-  /// With these, `a` is computed, and its nested contractions and its mask are theirs too.
+  /// If there are any, `a` is computed, and they share its nested contractions and its mask.
   std::vector<CrossSum> cross_sums{};
 };
 
@@ -67,7 +69,8 @@ struct Tiles {
 /// Exchanges the rows and the columns.
 void transpose(Tiles& tiles);
 
-/// Whether a Fold's sum has to follow the maximum, as a contraction's does.
+/// Whether a Fold must be rescaled when the running maximum changes, as the contraction's
+/// accumulators are.
 bool is_rescaled(const Body& body, const Contraction& contraction, Id fold);
 
 /// Nothing for a kernel without contractions. It may add instructions for masks.
