@@ -76,7 +76,8 @@ void check_destination(int number, const Tensor& tensor, Place place) {
   }
 }
 
-/// As in PyTorch, a 0-d tensor on the host is a number that goes with tensors anywhere.
+/// As in PyTorch, a 0-d tensor on the host counts as a scalar, and may be used with tensors on any
+/// device.
 bool goes_anywhere(const Tensor& tensor) { return tensor.shape.empty() && tensor.place.is_host(); }
 
 Place common_place(std::span<const Argument> arguments, std::optional<Place> place) {

@@ -12,7 +12,7 @@ namespace fusile::compiler {
 /// Raises an Error unless the graph takes `count` arguments.
 void check_count(const ir::Graph& graph, size_t count);
 
-/// Checks all that is not a matter of sizes, and says where the call runs.
+/// Checks everything but sizes, and returns where the call runs.
 runtime::Place check_arguments(const ir::Graph& graph, std::span<const runtime::Argument> arguments,
                                std::optional<runtime::Place> requested);
 
@@ -24,7 +24,7 @@ std::vector<int64_t> symbol_values(const ir::Graph& graph,
 /// By symbol id, for people: `in0.shape[1]`.
 std::vector<std::string> symbol_names(const ir::Graph& graph);
 
-/// Raises an Error unless they are as the graph declares them, and `device` can read them.
+/// Raises an Error unless the weights are as the graph declares them, and `device` can read them.
 void check_weights(const ir::Graph& graph, const runtime::Weights& weights, runtime::Place place,
                    const runtime::Device& device);
 

@@ -42,7 +42,7 @@ double seconds_of(const Trial& trial, const std::vector<int>& steps) {
   return total;
 }
 
-/// Each size that the plan's buffers leave open is kept between two powers of 4.
+/// Guards that keep each variable size of the plan's buffers between two consecutive powers of 4.
 std::vector<sym::Cond> size_class(const ir::Graph& graph, const PlanTable::Entry& entry) {
   const Plan& plan = entry.prepared.plan();
   std::set<sym::Symbol> open;
@@ -131,7 +131,8 @@ class Tuner {
     return challenger.agrees && challenger.total_seconds < kPlanMargin * holder.total_seconds;
   }
 
-  /// The library's time includes that of the ops that our own kernel would have taken in.
+  /// Chooses between our kernel and the library for each kind of op. The library's time includes
+  /// the ops that our kernel would have fused.
   Trial& choose_ways(Trials& trials) {
     std::map<int, std::set<int>> kinds;  // their origins
     Choices all_own, all_library;

@@ -16,7 +16,7 @@ ir::Graph settle_alternatives(ir::Graph graph, const std::set<int>& switched) {
                 .operands = {way.own[i]},
                 .origin = result.origin};
     }
-    graph.nodes[way.call] = {};  // A call would be kept, used or not.
+    graph.nodes[way.call] = {};  // Calls are never removed as dead code.
   }
   graph.alternatives.clear();
   return graph;

@@ -15,16 +15,16 @@ struct Candidate {
 };
 
 struct Choices {
-  /// The kinds of ir::Alternative that take the way that they do not prefer.
+  /// The kinds of ir::Alternative that use their non-preferred implementation.
   std::set<int> switched;
   /// By step: a position in Target::variations, if that is not 0.
   std::map<int, int> variations;
-  /// Guards that only keep the plan to the sizes that it was timed at.
+  /// Guards whose only purpose is to restrict the plan to sizes near those it was timed at.
   std::vector<sym::Cond> size_class;
   std::map<int, std::vector<Candidate>> candidates;  // by step
 };
 
-/// Leaves one way of each of the graph's alternatives.
+/// Resolves each of the graph's alternatives to one implementation.
 ir::Graph settle_alternatives(ir::Graph graph, const std::set<int>& switched);
 
 /// For the cache. The class of sizes is left out.

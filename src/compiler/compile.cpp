@@ -128,7 +128,7 @@ class Planner {
     return graph_[value].origin;
   }
 
-  /// Whether that op computes nothing further from the value.
+  /// Whether op `origin` computes nothing further from the value.
   bool is_whole_result(Value value, int origin) const {
     return origin >= 0 && std::ranges::all_of(users_[value], [&](Value user) {
              if (user == ir::kOutside) return true;

@@ -14,7 +14,8 @@ namespace fusile::compiler {
 runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target,
                       std::vector<int64_t> hints, const std::set<int>& changing,
                       const Choices& choices = {});
-/// The same, with an oracle that has the hints. It is left with what the plan's guards are made of.
+/// The same, with an oracle that has the hints. Afterwards it holds the guards and preferences that
+/// make up the plan's guards.
 runtime::Plan compile(const ir::Graph& graph, const runtime::Target& target, sym::Oracle& oracle,
                       const std::set<int>& changing, const Choices& choices = {});
 

@@ -10,7 +10,7 @@
 
 namespace fusile::runtime {
 
-// Executables come apart from the plan, since only a target can make one.
+// Executables are serialised separately from the plan, since only a target can restore one.
 inline void transfer(Archive& /*archive*/, std::shared_ptr<Executable>& /*executable*/) {}
 FUSILE_FIELDS(Buffer, source, argument, dtype, shape, strides)
 FUSILE_FIELDS(Operand, buffer, shape, strides, offset)
@@ -24,7 +24,7 @@ FUSILE_FIELDS(Plan, definitions, guards, pinned, buffers, preparations, steps, o
 namespace fusile::compiler {
 namespace {
 
-/// A smaller graph is planned in some milliseconds.
+/// A smaller graph is planned in milliseconds, so it is not cached.
 constexpr int kFewestNodes = 500;
 
 std::mutex mutex;

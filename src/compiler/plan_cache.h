@@ -6,7 +6,7 @@
 
 namespace fusile::compiler {
 
-/// Turns that on for the process. `build` must differ between any two builds of Fusile.
+/// Enables the plan cache for this process. `build` must differ between any two builds of Fusile.
 void cache_plans(std::string build);
 
 /// As `compile`. A plan is found again only for the same graph, first call, device and settings.

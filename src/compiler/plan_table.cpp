@@ -16,11 +16,12 @@ bool serves(const PlanTable::Entry& entry, const runtime::Device& device,
   return entry.device == &device && entry.prepared.admits(values);
 }
 
-// An extent is compiled in for so many values, or until their plans add up to so many steps.
+// An extent is compiled in for up to `kMostValues` values, or until their plans total `kMostSteps`
+// steps.
 constexpr size_t kMostValues = 8, kMostSteps = 32;
 
-/// A model's own extents, such as head sizes, are round. A length that changes at every call
-/// seldom goes from one round number to another.
+/// Tells a model's own extents, such as head sizes, from a length that changes at every call. The
+/// latter seldom goes from one multiple of 4 to another.
 bool is_round(int64_t extent) { return extent % 4 == 0; }
 
 }  // namespace

@@ -50,7 +50,8 @@ class Program {
   /// Whether a call on these arguments would find its plan made and loaded.
   bool is_ready(std::span<const runtime::Argument> arguments,
                 std::optional<runtime::Place> place = std::nullopt) const;
-  /// The plan that the latest call ran, with the bytes of the call that made it.
+  /// The plan that the latest call ran. Byte counts are for the call that the plan was compiled
+  /// for.
   std::optional<Report> last_report() const;
 
   // For bindings, whose own library allocates the outputs and runs the callees.
@@ -74,7 +75,8 @@ class Program {
   struct Result {
     int step, origin, buffer;
   };
-  /// Runs a call that has a plan, and leaves the caller each buffer that holds an op's result.
+  /// Runs a call that has a plan, and keeps every buffer that holds an op's result alive in
+  /// `caller`.
   std::vector<Result> inspect(std::span<const runtime::Argument> arguments,
                               runtime::Caller& caller) const;
 

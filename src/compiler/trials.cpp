@@ -23,8 +23,8 @@ double median(std::vector<double> samples) {
   return samples[samples.size() / 2];
 }
 
-/// Sums in another order differ by the rounding of the narrowest float on the way. A GPU may also
-/// round float32 to TensorFloat-32.
+/// Summing in another order changes results by the rounding error of the graph's narrowest float. A
+/// GPU may also round float32 to TensorFloat-32.
 double tolerance_for(const ir::Graph& graph, runtime::Place place) {
   const auto has = [&](bool (*is)(ir::DType)) {
     return std::ranges::any_of(graph.nodes, is, &ir::Node::dtype);
@@ -104,7 +104,7 @@ void Trials::race(const std::vector<Trial*>& field, bool by_steps) {
   total_ = done_ + runs * static_cast<int>(std::ranges::count(field, true, &Trial::agrees));
 
   std::map<Trial*, std::vector<std::vector<double>>> samples;  // by step
-  // Each leaves the caches in its own state, so none may always follow the same one.
+  // Shuffle each round: a trial's time depends on the cache state that the previous one left.
   std::vector<Trial*> order = field;
   std::minstd_rand random(field.size());
   for (int round = 0; round < runs; ++round) {

@@ -1,4 +1,4 @@
-// Runs one call again and again, by different plans, and leaves no trace of that.
+// Runs one call repeatedly with different plans, and restores its arguments afterwards.
 #pragma once
 
 #include "compiler/autotune.h"
@@ -9,8 +9,7 @@ namespace fusile::compiler {
 
 struct Trial {
   std::unique_ptr<PlanTable::Entry> entry;
-  /// For each step: equal for kernels that do the same work in the same way. A library call has
-  /// none.
+  /// For each step, a key that is equal for identical kernels. Empty for a library call.
   std::vector<std::string> kernels;
   bool agrees = true;           // with the first that was run
   std::vector<double> seconds;  // for each step
@@ -24,8 +23,9 @@ class Trials {
   Trials(const ir::Graph& graph, std::span<const runtime::Argument> arguments,
          runtime::Caller& caller, const TrialListener& listener);
 
-  /// Loads and checks them. Those that agree then take turns, and each gets its median times. They
-  /// must outlive this object, whose weights know them by address.
+  /// Loads the trials and checks their results. Those that agree are then run in turn, and each
+  /// gets its median times. They must outlive this object, because `weights_` identifies plans by
+  /// address.
   void race(const std::vector<Trial*>& field, bool by_steps);
 
  private:
@@ -39,9 +39,9 @@ class Trials {
   runtime::Caller& caller_;
   const TrialListener& listener_;
   const runtime::Device& device_;
-  /// What the losers have prepared must not stay with the caller's.
+  /// Separate from the caller's weights, so that buffers prepared for losing plans are freed.
   std::unique_ptr<runtime::Weights> weights_;
-  std::vector<runtime::Snapshot> updated_;  // the arguments as they came
+  std::vector<runtime::Snapshot> updated_;  // the original contents of updated arguments
   std::optional<std::vector<runtime::Snapshot>> expected_;
   int done_ = 0, total_ = 0;
 };

@@ -3,8 +3,8 @@
 namespace fusile::runtime {
 namespace {
 
-/// A head's first byte holds the major type and an argument below this. This and the three numbers
-/// after it say that the argument follows, in 1, 2, 4 or 8 bytes.
+/// An item's first byte holds the major type and, if it is below this, the argument. This value and
+/// the next three mean that the argument follows in 1, 2, 4 or 8 bytes.
 constexpr uint64_t kFollows = 24;
 
 }  // namespace

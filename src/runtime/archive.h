@@ -9,15 +9,15 @@
 
 namespace fusile::runtime {
 
-/// Either writes or reads, so that one function describes a type for both. Reading is safe whatever
-/// the bytes, and takes memory in proportion to them unless repeats are numbered.
+/// Either writes or reads, so that one function describes a type for both directions. Reading is
+/// safe on any input, and takes memory in proportion to the input unless repeats are numbered.
 class Archive {
  public:
   class Malformed : public Error {
    public:
     using Error::Error;
   };
-  /// What becomes of a text that has been written before.
+  /// Whether a repeated text is written as the number of its first occurrence, or in full.
   enum class Repeats : uint8_t { Numbered, WrittenOut };
 
   explicit Archive(Repeats repeats = Repeats::Numbered) : repeats_(repeats) {}
@@ -27,13 +27,13 @@ class Archive {
   bool is_reading() const { return is_reading_; }
   const std::string& bytes() const { return written_; }
 
-  /// One after another. Reads into values that are new.
+  /// Transfers the values in sequence. When reading, they must be newly constructed.
   template <class... Values>
   void operator()(Values&... values) {
     (one(values), ...);
   }
 
-  /// As one array.
+  /// Transfers the fields as one array.
   template <class... Fields>
   void record(Fields&... fields) {
     expect(array(sizeof...(Fields)) == sizeof...(Fields), "a record has the wrong fields");
@@ -104,7 +104,8 @@ class Archive {
   std::vector<std::string_view> texts_;     // that have been read
 };
 
-/// Describes a struct. Naming every field makes a new one an error here, until it is added.
+/// Describes a struct. It binds every field by name, so a new field is a compile error until it is
+/// listed.
 #define FUSILE_FIELDS(Type, ...)                                       \
   inline void transfer(::fusile::runtime::Archive& archive, Type& x) { \
     auto& [__VA_ARGS__] = x;                                           \

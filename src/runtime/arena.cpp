@@ -14,7 +14,7 @@ ArenaLayout lay_out(std::span<const Lifetime> buffers) {
   layout.offsets.reserve(buffers.size());
   for (const Lifetime& buffer : buffers) {
     std::erase_if(taken, [&](const Taken& other) { return other.last < buffer.first; });
-    // A little more keeps buffers of a power of two out of each other's cache sets.
+    // Padding keeps buffers whose sizes are powers of two from mapping to the same cache sets.
     const size_t bytes =
         (buffer.bytes + 2 * kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
     size_t offset = 0;

@@ -1,4 +1,4 @@
-// Lays out a call's temporaries in one block of memory, by when they are live.
+// Lays out a call's temporaries in one block of memory, by liveness.
 #pragma once
 
 #include <cstddef>
@@ -21,8 +21,8 @@ struct ArenaLayout {
   size_t bytes = 0;
 };
 
-/// `buffers` come in the order of their first steps. Each takes the lowest gap that it fits, so
-/// that the same few addresses serve again and again, and stay in the cache.
+/// `buffers` are sorted by their first steps. Each takes the lowest gap that it fits, so that a few
+/// addresses are reused and stay in the cache.
 ArenaLayout lay_out(std::span<const Lifetime> buffers);
 
 }  // namespace fusile::runtime

@@ -34,7 +34,7 @@ class Arithmetic {
   Arithmetic(int symbol_count, std::vector<Instruction> instructions)
       : symbol_count_(symbol_count), instructions_(std::move(instructions)) {}
 
-  /// Appends what is still missing to work out `e`.
+  /// The slot that holds `e`. Appends whatever instructions it still needs.
   Slot add(const sym::Expr& e);
   std::vector<Slot> add(std::span<const sym::Expr> expressions);
   void define(const sym::Definition& definition) {
@@ -47,7 +47,7 @@ class Arithmetic {
 
   /// Fills `values[begin, end)` from those before them. Arithmetic wraps at 64 bits.
   void evaluate(std::span<int64_t> values, Slot begin, Slot end) const;
-  /// From the symbols' values to those of all slots.
+  /// Extends `values` from the symbols alone to all slots.
   void extend(std::vector<int64_t>& values) const {
     values.resize(slot_count());
     evaluate(values, symbol_count_, slot_count());

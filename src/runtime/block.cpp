@@ -21,7 +21,8 @@ size_t gap_to_multiple(const void* memory, size_t step) {
   return round_up(address, step) - address;
 }
 
-/// Starts at a huge page, and has one ordinary page before it. Null if there is no memory.
+/// Maps memory that is aligned to a huge page, with one ordinary page before it for the header.
+/// Null if there is no memory.
 char* map(size_t bytes) {
   const size_t page = getpagesize(), reserved = bytes + kHugePage;
   void* mapping =

@@ -1,5 +1,5 @@
-// A block of the pool's memory. A large one is a mapping of its own, which can hand its pages to
-// another: that takes microseconds, where fresh pages must be faulted in and zeroed.
+// A block of the pool's memory. A large block is its own mapping, and can hand its pages to another
+// block. That takes microseconds, whereas fresh pages must be faulted in and zeroed.
 #pragma once
 
 #include <cstddef>
@@ -7,10 +7,12 @@
 
 namespace fusile::runtime {
 
-/// Lies just before the memory that it describes, since an array library frees by address alone.
+/// A header just before the memory that it describes, since an array library frees by address
+/// alone.
 class Block {
  public:
-  /// What `make` would give for so many bytes. Nearby sizes get the same, and so share blocks.
+  /// The capacity that `make` gives for `bytes`. Nearby sizes round to the same, and so share
+  /// blocks.
   static size_t capacity_for(size_t bytes);
   /// Aligned to 256 bytes. Null if there is no memory.
   static Block* make(size_t bytes);
@@ -20,8 +22,8 @@ class Block {
   void* memory() { return this + 1; }
   size_t capacity() const { return capacity_; }
 
-  /// Gives up at least `bytes` from its end, or everything if it is small or has no more. A `heir`
-  /// that has not been used yet takes as many of the pages as it has room for.
+  /// Frees at least `bytes` from the block's end, or all of it if it is not mapped or has no more.
+  /// As many of the pages as fit move to `heir`, which must not have been used yet.
   void shrink(size_t bytes, Block* heir);
 
  private:
@@ -32,7 +34,7 @@ class Block {
 
   void* allocation_;  // from malloc, unless it is mapped
   size_t capacity_;
-  /// Where each run of inherited pages ends. One call can move only pages of one run.
+  /// Where each run of inherited pages ends. One mremap call cannot span two runs.
   std::vector<size_t> run_ends_;
 };
 

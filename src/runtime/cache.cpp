@@ -104,7 +104,7 @@ void keep_within_limit(const fs::path& folder, int64_t bytes_added) {
   trim(folder, limit - state.headroom);
 }
 
-/// Covers the name too, so that a sound entry under another's name is refused.
+/// Covers the name too, so that a valid entry under the wrong name is rejected.
 std::string checksum(const fs::path& path, std::string_view binary) {
   return digest(path.filename().string().append(binary));
 }

@@ -11,11 +11,11 @@
 
 namespace fusile::runtime {
 
-/// The binary for `key`, which must hold all that decides it: source, prelude, flags and
-/// processor model. Each `maker`, such as a version of the compiler, has entries of its own, and
-/// with none any will do. It comes from memory while anyone holds it, else from the disk, else from
-/// `build`; threads that ask for one key at once build it once. Trouble with the disk only ever
-/// costs a rebuild. Counts compiles and cache hits.
+/// The binary for `key`, which must hold everything that determines it: source, prelude, flags and
+/// processor model. Each `maker`, such as a compiler version, has its own entries; with no `maker`,
+/// any maker's entry matches. The binary comes from memory while anyone holds it, else from the
+/// disk, else from `build`. Threads that ask for one key at once build it once. A disk error only
+/// causes a rebuild. Counts compiles and cache hits.
 std::shared_ptr<const std::string> cached_binary(std::string_view key,
                                                  std::optional<std::string_view> maker,
                                                  const std::function<std::string()>& build);
@@ -24,13 +24,13 @@ std::shared_ptr<const std::string> cached_binary(std::string_view key,
 std::optional<std::string> read_record(std::string_view key);
 void write_record(std::string_view key, const std::string& text);
 
-/// An entry as the disk has it, so that it can be taken to another folder or machine.
+/// An entry in its on-disk form, so that it can be copied to another folder or machine.
 struct CacheEntry {
   std::string name, bytes;
 };
-/// Those that this process has read or written since the last call.
+/// The entries that this process has read or written since the last call.
 std::vector<CacheEntry> take_used_entries();
-/// Ignores one that is not sound.
+/// Adds an entry to the cache, unless its name or checksum is invalid.
 void adopt_entry(const CacheEntry& entry);
 
 struct CacheUsage {

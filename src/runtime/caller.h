@@ -1,4 +1,4 @@
-// The side of a call that belongs to the user's library: PyTorch, NumPy or plain C++.
+// The interface to the library that makes a call: PyTorch, NumPy or plain C++.
 #pragma once
 
 #include "runtime/plan.h"
@@ -14,18 +14,18 @@ class Caller {
  public:
   virtual ~Caller() = default;
 
-  /// Makes a buffer of this type, shape, strides and place. Its address is a multiple of 16.
-  /// The number after the last buffer is that of the arena.
+  /// Makes a buffer of this type, shape, strides and place. Its address is a multiple of 16. The
+  /// arena is numbered one past the plan's last buffer.
   virtual void* allocate(int buffer, const Tensor& layout) = 0;
   /// No later step needs the buffer. A plan never releases its outputs.
   virtual void release(int buffer) = 0;
-  /// Once the plan has run.
+  /// An output buffer, once the plan has run.
   virtual const Tensor& output(int buffer) const = 0;
 
   /// The C++ function behind a callee, or null if it must go through `call`.
   virtual const Callee* native(int /*callee*/) const { return nullptr; }
-  /// Runs a callee that makes its own results. `results` come with the layouts that they must
-  /// have, one for each of `step.results`, and leave with their addresses.
+  /// Runs a callee that allocates its own results. On entry, `results` holds the required layout of
+  /// each of `step.results`. On return it also holds their addresses.
   virtual void call(const Call& step, std::span<const Tensor> /*operands*/,
                     std::span<const int64_t> /*sizes*/, std::span<Tensor> /*results*/) {
     throw Error("the graph calls callee {}, which the program was not given.", step.callee);

@@ -1,4 +1,4 @@
-// What running a plan needs of a device, beside its kernels.
+// What running a plan needs from a device, apart from its kernels.
 #pragma once
 
 #include "runtime/launch_graph.h"
@@ -20,7 +20,7 @@ class Device {
   virtual void store(void* destination, std::span<const std::byte> value, void* stream) const = 0;
   /// Queues a store of zeros.
   virtual void clear(void* destination, size_t bytes, void* stream) const = 0;
-  /// To or from the host, after the work on `stream`. It waits for the copy.
+  /// Copies to or from the host after the work on `stream`, and waits for the copy.
   virtual void copy(void* destination, const void* source, size_t bytes, void* stream) const = 0;
   /// Waits for the work on `stream`. Only for measuring time.
   virtual void synchronise(void* stream) const = 0;
@@ -28,19 +28,21 @@ class Device {
   /// Whether launches only queue work, so that they are always quick.
   virtual bool is_asynchronous() const = 0;
 
-  /// Whether a graph may be launched on `stream` just now. If never, `make_graph` is not called.
+  /// Whether a graph may be launched on `stream` now. If this is always false, `make_graph` is
+  /// never called.
   virtual bool can_replay(void* /*stream*/) const { return false; }
   virtual std::unique_ptr<LaunchGraph> make_graph(const LaunchList&) const { return nullptr; }
 
-  /// A simulated device runs on host memory, and must be told which of it is fair to touch: each
-  /// launch is bracketed by these for all its buffers. Ranges may overlap or repeat, and `withdraw`
-  /// undoes one `expose` of the same range. Its own `allocate` and `store` are never used.
+  /// A simulated device runs on host memory, and must be told which ranges it may access. Each
+  /// launch is bracketed by `expose` and `withdraw` of all its buffers. Ranges may overlap or
+  /// repeat, and `withdraw` undoes one `expose` of the same range. The device's own `allocate` and
+  /// `store` are never used.
   virtual bool is_simulated() const { return false; }
   virtual void expose(const void* /*start*/, size_t /*bytes*/) const {}
   virtual void withdraw(const void* /*start*/, size_t /*bytes*/) const {}
 };
 
-/// Memory of the device's that is released with its last owner. Its address is never null.
+/// Device memory that is released with its last owner. Its address is never null.
 inline std::shared_ptr<void> own_memory(const Device& device, size_t bytes, void* stream) {
   bytes = std::max<size_t>(bytes, 1);
   return {device.allocate(bytes, stream),

@@ -37,7 +37,7 @@ class Executable {
   virtual void load() {}
   /// May be called from several threads at once.
   virtual void launch(const LaunchArguments& arguments) const = 0;
-  /// The scratch that a launch with these sizes can use. It needs all of that for all its threads.
+  /// The bytes of scratch that a launch with these sizes needs in order to use all of its threads.
   virtual size_t scratch_bytes(std::span<const int64_t> /*sizes*/) const { return 0; }
   /// Whether a launch with these sizes returns within some tens of microseconds.
   virtual bool is_brief(std::span<const int64_t> /*sizes*/) const { return false; }
@@ -47,8 +47,8 @@ class Executable {
   std::string source;    // without the prelude
   /// What the host works out for each launch: the kernel's parameters and its geometry.
   std::vector<sym::Expr> sizes;
-  /// A launch takes their results after the kernel's own buffers, and needs no address for those
-  /// that it reads `only_packed`.
+  /// A launch takes the packed buffers after the kernel's own. It needs no address for the buffers
+  /// in `only_packed`, which it reads only in packed form.
   std::vector<Packing> packings;
   std::vector<int> only_packed;
 };

@@ -9,9 +9,9 @@
 namespace fusile::runtime {
 namespace {
 
-// On the CPU a larger temporary is allocated by itself, so that its memory can go to outputs once
-// it is dead. On a GPU that would cost a call of the caller's allocator, so the limit only keeps
-// the arena's size from overflowing.
+// The largest temporary that goes in the arena. On the CPU a larger one is allocated separately, so
+// that outputs can reuse its memory once it is dead. On a GPU that would cost a call to the
+// caller's allocator, so the limit only keeps the arena's size from overflowing.
 constexpr int64_t kMostInCpuArena = int64_t{4} << 20;
 constexpr int64_t kMostInGpuArena = int64_t{1} << 40;
 
@@ -52,7 +52,7 @@ class Execution {
       std::visit([&](const auto& step) { run_step(step, use); }, plan_.steps[i]);
       for (const int buffer : use.last_uses) release(buffer);
     }
-    for (const int buffer : plan_.outputs) address_of(buffer);  // no step names an empty one
+    for (const int buffer : plan_.outputs) address_of(buffer);  // empty ones are in no step
   }
 
  private:
@@ -88,14 +88,15 @@ class Execution {
     scratch_ = {static_cast<std::byte*>(scratch_memory_.get()), most};
   }
 
-  /// Until the next call.
+  /// The result is valid until the next call.
   std::span<const int64_t> sizes_of(const PreparedPlan::StepUse& use) {
     sizes_.clear();
     for (const Slot slot : use.sizes) sizes_.push_back(values_[slot]);
     return sizes_;
   }
 
-  /// Until the next call. A simulated device is shown the buffers through `exposure`.
+  /// The result is valid until the next call. Adds the buffers to `exposure` if the device is
+  /// simulated.
   LaunchArguments arguments_of(const Launch& step, const PreparedPlan::StepUse& use,
                                Exposure& exposure) {
     addresses_.clear();
@@ -153,7 +154,7 @@ class Execution {
     }
   }
 
-  /// Whoever watches the steps one by one needs them launched one by one.
+  /// Tracing and timing need the steps to be launched one by one.
   bool can_replay() const {
     return caller_.replays && !caller_.traces && seconds_ == nullptr &&
            device_.can_replay(caller_.stream);
@@ -175,7 +176,8 @@ class Execution {
     };
     count(Stat::Launches, std::ssize(run));
     device_.is_asynchronous() ? queue() : caller_.run_detached(queue);
-    // Any sooner, another thread could be given this memory and queue work on it ahead of ours.
+    // Release only after queueing. Otherwise another thread could be given this memory and queue
+    // work on it ahead of ours.
     for (const PreparedPlan::StepUse& use : run) {
       for (const int buffer : use.last_uses) release(buffer);
     }
@@ -192,7 +194,7 @@ class Execution {
     seconds_->push_back(std::chrono::duration<double>(Clock::now() - start).count());
   }
 
-  /// Brings the buffer into being, if this is its first use.
+  /// Allocates or borrows the buffer at its first use.
   void* address_of(int buffer) {
     Memory& memory = memory_[buffer];
     if (memory.owner == Memory::Owner::Nobody) {
@@ -217,7 +219,7 @@ class Execution {
     const size_t bytes = extent_of(layout).bytes;
     count_if_temporary(buffer, bytes);
 
-    // On a GPU the caller's allocator has a pool already, which knows of streams and graphs.
+    // On a GPU the caller's allocator already has a pool, which is aware of streams and graphs.
     const PreparedPlan::BufferUse& use = prepared_.buffers()[buffer];
     if (use.is_output || use.is_in_call || !caller_.place.is_host()) {
       return {Memory::Owner::Caller, caller_.allocate(buffer, layout)};
@@ -278,7 +280,7 @@ class Execution {
   std::vector<Memory> memory_;
   PooledMemory arena_, scratch_memory_;
   std::span<std::byte> scratch_;
-  std::vector<void*> addresses_;  // of the present launch, as are these
+  std::vector<void*> addresses_;  // this and the next two are for the current launch
   std::vector<int64_t> sizes_;
   std::vector<double> reals_;
   std::vector<double>* seconds_ = nullptr;

@@ -5,7 +5,7 @@
 
 namespace fusile::runtime {
 
-/// Shows a simulated device some memory for as long as this lives.
+/// Lets a simulated device access some memory for the object's lifetime.
 class Exposure {
  public:
   explicit Exposure(const Device& device) : device_(device) {}

@@ -8,7 +8,7 @@
 
 namespace fusile::runtime {
 
-/// Owns a file descriptor. If that is -1, because opening failed, so does every operation.
+/// Owns a file descriptor. If opening failed, the descriptor is -1 and every operation fails.
 class File {
  public:
   explicit File(int descriptor) : descriptor_(descriptor) {}

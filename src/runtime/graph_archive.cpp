@@ -17,7 +17,7 @@ FUSILE_FIELDS(ir::Graph, nodes, arguments, weights, definitions, requirements, p
 
 namespace {
 
-/// Gives the one that it has read, or else 0.
+/// Returns the factor that was read, or 0 when writing.
 Expr transfer_factor(Archive& archive, const sym::Atom& written) {
   sym::AtomNode atom = written ? *written : sym::AtomNode{};
   archive(atom.kind);

@@ -12,12 +12,12 @@ class LaunchList {
 
   size_t size() const { return entries_.size(); }
   const Executable& executable(size_t i) const { return *entries_[i].executable; }
-  /// With no stream and no scratch. They last until the list changes.
+  /// The result has no stream and no scratch, and is valid until the list changes.
   LaunchArguments arguments(size_t i) const;
 
   /// Whether launch `i` is the same in both, bit for bit.
   bool agrees_at(size_t i, const LaunchList& other) const;
-  /// Whether all are.
+  /// Whether all launches are the same.
   bool operator==(const LaunchList& other) const;
 
  private:

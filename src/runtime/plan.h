@@ -1,5 +1,5 @@
-// A plan is data: guards, buffers and steps over the call's size symbols, with no pointer into
-// the graph.
+// A plan is data: guards, buffers and steps over the call's size symbols, with no pointer into the
+// graph.
 #pragma once
 
 #include <variant>
@@ -15,8 +15,8 @@ struct Buffer {
     Argument,  // tensor argument `argument`
     Weight,    // weight number `argument`
     Prepared,  // stored by one of the preparations
-    Fresh,     // needed from the first step that names it
-    Result,    // made by the call that names it, with these strides
+    Fresh,     // allocated at the first step that uses it
+    Result,    // allocated by the library call that returns it, with these strides
   };
   Source source = Source::Fresh;
   int argument = -1;
@@ -43,7 +43,7 @@ struct Launch {
 
   // For reports.
   std::vector<int> origins;  // of the nodes that it computes
-  /// The buffers that hold the elements of an op's result, in some order, each with that op.
+  /// (buffer, origin) for each buffer that holds the elements of an op's result, in any order.
   std::vector<std::pair<int, int>> results;
   sym::Expr bytes;       // read and written, counting each element once
   std::string boundary;  // why it is not part of an earlier kernel
@@ -59,7 +59,7 @@ struct Call {
 
 /// The values of expressions that are all constants.
 std::vector<int64_t> constants(const std::vector<sym::Expr>& list);
-/// Of a frozen buffer.
+/// The size of a frozen buffer.
 size_t constant_bytes(const Buffer& buffer);
 
 struct Plan {
@@ -71,7 +71,7 @@ struct Plan {
   /// These run once for each set of weights. All their sizes are constants.
   std::vector<Launch> preparations;
   std::vector<std::variant<Launch, Call>> steps;
-  /// A buffer of its own for each output, Fresh or Result. No step names an empty one.
+  /// A buffer of its own for each output, Fresh or Result. No step uses an empty output.
   std::vector<int> outputs;
   std::vector<sym::Expr> size_outputs;
 };

@@ -14,10 +14,10 @@ namespace fusile::runtime {
 namespace {
 
 constexpr int64_t kDefaultLimitMib = 1024;
-/// More than a large model has live at once, and few enough to search in order.
+/// More than a large model has live at once, and few enough to search linearly.
 constexpr size_t kMaxBlocks = 256;
-/// How far blocks in use and idle ones together may exceed the most that was ever in use. It spares
-/// a small program from passing pages between its blocks in every call.
+/// How far the total of used and idle blocks may exceed the peak use. This slack keeps a small
+/// program from moving pages between its blocks in every call.
 constexpr int64_t kSlackBytes = 8 << 20;
 
 int64_t size_of(const Block* block) { return static_cast<int64_t>(block->capacity()); }
@@ -45,14 +45,14 @@ class Pool {
     }
     used_ += size_of(block);
     most_used_ = std::max(most_used_, used_);
-    // Reusing a block changes no total, so only a new one can inherit here.
+    // Reusing a block leaves the total unchanged, so only a new block can inherit pages here.
     trim_to(most_used_ - used_ + kSlackBytes, block);
     return block;
   }
 
   void keep(Block* block) {
     const std::lock_guard lock(mutex_);
-    // A forked child starts from 0, and may free what its parent took.
+    // A forked child's count starts from 0, but it may free blocks that its parent took.
     const bool is_ours = used_ >= size_of(block);
     if (is_ours) used_ -= size_of(block);
     if (!is_ours || size_of(block) > limit_) return block->destroy();

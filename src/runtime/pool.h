@@ -7,10 +7,10 @@
 
 namespace fusile::runtime {
 
-/// Aligned to 256 bytes. Throws std::bad_alloc if there is none. Idle blocks give way to a new one,
-/// so the pool never holds much more than was once in use at the same time.
+/// Aligned to 256 bytes. Throws std::bad_alloc if there is none. Idle blocks are freed to make room
+/// for a new one, so the pool never holds much more than its peak use.
 void* take_from_pool(size_t bytes);
-/// Keeps at most FUSILE_POOL_MB, freeing first what has lain longest. Ignores null.
+/// Keeps at most FUSILE_POOL_MB, and frees the longest-idle blocks first. Ignores null.
 void return_to_pool(void* memory) noexcept;
 /// How much of this memory from the pool may be used: at least what was asked for.
 size_t pooled_capacity(void* memory);
@@ -20,8 +20,8 @@ struct ReturnToPool {
 };
 using PooledMemory = std::unique_ptr<void, ReturnToPool>;
 
-/// For the length of a call. It may be a somewhat larger block, so that a network whose layers have
-/// many sizes comes to rest with a few blocks.
+/// Memory for the duration of a call. The block may be somewhat larger than asked for, so that a
+/// network whose layers have many sizes settles on a few blocks.
 PooledMemory pooled_memory(size_t bytes);
 
 }  // namespace fusile::runtime

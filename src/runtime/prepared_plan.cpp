@@ -106,7 +106,7 @@ std::shared_ptr<const PreparedPlan::Arena> PreparedPlan::arena(std::span<const i
   for (const int buffer : temporaries_) {
     const BufferUse& use = buffers_[buffer];
     const auto& [shape, strides, _] = use.layout;
-    double elements = 1;  // which cannot overflow
+    double elements = 1;  // a double, so that it cannot overflow
     for (size_t dim = 0; dim < shape.size(); ++dim)
       elements +=
           static_cast<double>(values[shape[dim]] - 1) * static_cast<double>(values[strides[dim]]);
@@ -122,7 +122,8 @@ std::shared_ptr<const PreparedPlan::Arena> PreparedPlan::arena(std::span<const i
 }
 
 void PreparedPlan::load(const std::function<void()>& poll) const {
-  // Repeats go last: a worker that took one early would only wait for its twin.
+  // Duplicate sources go last, since a worker that took one early would only wait for the first
+  // copy to compile.
   std::vector<Executable*> distinct;
   std::vector<Executable*> repeats;
   std::unordered_set<const Executable*> seen;

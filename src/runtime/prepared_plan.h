@@ -1,4 +1,5 @@
-// A plan made quick to run: its expressions are slots, and each step knows which buffers die.
+// A plan prepared for fast execution: its expressions are compiled to slots, and each step lists
+// the buffers that die at it.
 #pragma once
 
 #include <mutex>
@@ -26,8 +27,8 @@ class PreparedPlan {
   struct StepUse {
     std::vector<Slot> sizes;
     std::vector<Layout> operands;
-    std::vector<int> last_uses;  // buffers that can go once it is done
-    /// The first of several consecutive launches has their number, and their graphs.
+    std::vector<int> last_uses;  // buffers that are dead after this step
+    /// Set on the first of several consecutive launches: how many there are, and their graphs.
     size_t run_length = 1;
     std::unique_ptr<Replay> replay{};
   };
@@ -48,8 +49,9 @@ class PreparedPlan {
   /// Builds and loads the kernels, several at a time. See `run_in_parallel` for `poll`.
   void load(const std::function<void()>& poll) const;
 
-  /// For values that `admits` has extended. The latest is kept for the next call, so `most_bytes`,
-  /// the size of the largest member, must be the same in all.
+  /// The layout for `values`, which `admits` has extended. Temporaries larger than `most_bytes` are
+  /// left out. The latest layout is cached by `values` alone, so `most_bytes` must be the same in
+  /// every call.
   std::shared_ptr<const Arena> arena(std::span<const int64_t> values, int64_t most_bytes) const;
 
   const Plan& plan() const { return plan_; }

@@ -59,7 +59,8 @@ int spawn(std::vector<std::string> command, std::vector<std::string> environment
 
 bool wait_for_success(pid_t child) {
   int status = 0;
-  // A process that ignores SIGCHLD never learns the status; the child's output must then tell.
+  // If this process ignores SIGCHLD, it never gets the status, and only the child's output shows a
+  // failure.
   while (waitpid(child, &status, WNOHANG) == 0) {
     try {
       check_interrupt();
@@ -77,7 +78,7 @@ bool wait_for_success(pid_t child) {
 
 ProcessResult run_process(std::vector<std::string> command,
                           const std::vector<std::string>& settings) {
-  // Not a pipe: a child that another thread forks meanwhile would hold it open.
+  // A memory file, not a pipe: a child forked meanwhile by another thread would hold a pipe open.
   const File output(memfd_create("fusile-output", MFD_CLOEXEC));
   pid_t child = 0;
   const int error = output.descriptor() < 0

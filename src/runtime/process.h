@@ -10,8 +10,8 @@ struct ProcessResult {
   std::string output;  // both streams, or why it could not start
 };
 
-/// Runs a program from PATH, with no shell. A cancelled worker stops it and all that it started.
-/// `settings` such as "TMPDIR=/x" are laid over this process's environment.
+/// Runs a program from PATH, with no shell. If the calling worker is cancelled, the program's
+/// process group is killed. `settings`, such as "TMPDIR=/x", override this process's environment.
 ProcessResult run_process(std::vector<std::string> command,
                           const std::vector<std::string>& settings = {});
 

@@ -8,13 +8,13 @@ namespace fusile::runtime {
 
 inline constexpr int kNoQuota = std::numeric_limits<int>::max();
 
-/// The processors' worth of time, rounded up, that the process's control groups allow it, as in a
-/// container. `root` is where /proc and /sys are found.
+/// The CPU quota of the process's control groups, as in a container, rounded up to whole
+/// processors. `root` is where /proc and /sys are found.
 int read_cpu_quota(const std::string& root);
-/// That of this process, read once.
+/// This process's quota, read once.
 int cpu_quota();
 
-/// Those that this thread may run on, but no more than the quota.
+/// The number of processors that this thread may run on, capped by the quota.
 int processor_count();
 
 }  // namespace fusile::runtime

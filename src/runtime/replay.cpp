@@ -15,7 +15,7 @@ void Replay::launch(LaunchList launches, void* stream, const MakeGraph& make_gra
     std::unique_ptr<LaunchGraph> graph = make_graph(launches);
     kept.push_front({std::move(graph), std::move(launches)});
   } else {
-    // It leaves the list first, so that a failure leaves no half-updated graph there.
+    // Remove it from the list first, so that a failure leaves no half-updated graph there.
     Kept oldest = std::move(kept.back());
     kept.pop_back();
     for (size_t i = 0; i < launches.size(); ++i) {

@@ -13,14 +13,14 @@ namespace fusile::runtime {
 /// The graphs of one run of consecutive launches. Calls on any number of threads share them.
 class Replay {
  public:
-  /// An allocator hands a loop the same few addresses in turn, so that with a few graphs most calls
-  /// find one that needs no update.
+  /// An allocator cycles through the same few addresses for a loop's buffers. So with a few graphs,
+  /// most calls find one that needs no update.
   static constexpr size_t kGraphsPerStream = 4;
 
   using MakeGraph = std::function<std::unique_ptr<LaunchGraph>(const LaunchList&)>;
 
-  /// Queues `launches`, which are equally many in every call. If no graph holds just these and
-  /// there is no room for another, the least recently used is updated where it differs.
+  /// Queues `launches`, whose number is the same in every call. If no graph matches them and there
+  /// is no room for another, the least recently used graph is updated where it differs.
   void launch(LaunchList launches, void* stream, const MakeGraph& make_graph);
 
  private:
@@ -30,7 +30,8 @@ class Replay {
   };
 
   std::mutex mutex_;
-  /// The most recently used first. Streams that shared a graph would wait for each other.
+  /// Most recently used first. Each stream has its own, since streams that shared a graph would
+  /// wait for each other.
   std::map<void*, std::list<Kept>> by_stream_;
 };
 

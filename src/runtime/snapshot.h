@@ -14,9 +14,9 @@ class Snapshot {
   const Tensor& tensor() const { return tensor_; }
   void restore() const;
 
-  /// Of one with the same type, shape and strides. A float may be off by `tolerance` of its own
-  /// size and the mean size together. Integers may follow from floats, so that share of them may
-  /// differ.
+  /// `expected` has the same type, shape and strides. A float may differ by `tolerance` times the
+  /// sum of its own magnitude and the mean magnitude. Integers may be derived from floats, so a
+  /// fraction `tolerance` of them may differ.
   bool is_close_to(const Snapshot& expected, double tolerance) const;
 
  private:

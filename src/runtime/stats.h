@@ -15,8 +15,8 @@ enum class Stat : uint8_t {
   Replays,         // graphs launched, each with several of those kernels
   Fallbacks,       // ops handed to another library
   TemporaryBytes,  // in buffers that were neither arguments nor outputs
-  PooledBytes,     // kept for reuse right now, so it also falls
-  FrozenBytes,     // made from weights and kept, likewise
+  PooledBytes,     // currently kept for reuse; this one can also fall
+  FrozenBytes,     // prepared from weights and kept; can also fall
 };
 
 inline constexpr std::array<std::string_view, 9> kStatNames{

@@ -19,7 +19,8 @@ class Target {
   /// Schedules the kernel and writes its source.
   virtual std::unique_ptr<Executable> generate(kernel::Kernel kernel, sym::Oracle& oracle,
                                                int variation) const = 0;
-  /// Writes one of its own executables that is not loaded yet, but for its sizes and packings.
+  /// Serialises one of this target's executables that is not loaded yet, except for its sizes and
+  /// packings.
   virtual void save(Executable& executable, Archive& archive) const = 0;
   virtual std::unique_ptr<Executable> restore(Archive& archive) const = 0;
   /// The names of other ways to schedule, after "default". Most change only some kinds of kernel.

@@ -72,7 +72,7 @@ bool may_overlap_itself(const Tensor& tensor) {
   }
   std::ranges::sort(axes);
 
-  // Each axis must step past all that the faster ones reach.
+  // Each axis's stride must exceed the largest offset of all faster axes.
   int64_t reach = 0;
   for (const auto& [stride, extent] : axes) {
     if (stride <= reach) return true;

@@ -55,14 +55,14 @@ struct Extent {
 Extent extent_of(const Tensor& tensor);
 
 bool is_empty(const Tensor& tensor);
-/// Whether two of its indices may name one element. Any slice or permutation of a dense tensor
-/// is cleared.
+/// Whether two of its indices may name one element. False for any slice or permutation of a dense
+/// tensor.
 bool may_overlap_itself(const Tensor& tensor);
 
 /// Between host tensors of one type and shape.
 void copy_elements(const Tensor& destination, const Tensor& source);
 
-/// The widest access that a kernel makes on the strength of an address's alignment.
+/// The widest access for which a kernel relies on an address's alignment.
 inline constexpr uintptr_t kAlignment = 16;
 inline int64_t misalignment(const void* address) {
   return static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) % kAlignment);

@@ -54,7 +54,8 @@ class Preparer {
   const std::set<int>& wanted() const { return wanted_; }
   const std::string& key_of(int buffer) const { return origins_.at(buffer).key; }
 
-  /// `held` keeps it, and `needed` whatever had to be made on the way.
+  /// Prepares the buffer if need be. `held` keeps it alive, and `needed` keeps the intermediate
+  /// buffers alive.
   void* address_of(int buffer, Weights::Held& held, Weights::Held& needed) {
     if (plan_.buffers[buffer].source == Source::Weight) return weight_of(buffer).tensor.data;
     const Origin& origin = origins_.at(buffer);
@@ -91,7 +92,7 @@ class Preparer {
     return memory;
   }
 
-  /// What is kept lies side by side in slabs, which get huge pages where small blocks would not.
+  /// Long-lived buffers are packed into slabs, which get huge pages where small blocks would not.
   std::shared_ptr<void> allocate_to_keep(size_t bytes) {
     const size_t whole = (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
     if (whole > room_) {
@@ -164,7 +165,7 @@ const std::vector<void*>& Weights::prepare(const Plan& plan, const Device& devic
   preparer.clears_memory = clears_memory;
   const std::set<int>& wanted = preparer.wanted();
 
-  // What has gone stale is freed before anything takes its place.
+  // Free stale buffers before allocating their replacements.
   Held held;
   {
     const std::lock_guard lock(mutex_);

@@ -1,4 +1,4 @@
-// Tensors that stay the same from call to call, and what plans have made of them.
+// Tensors that stay the same from call to call, and the buffers that plans have prepared from them.
 #pragma once
 
 #include <map>
@@ -16,17 +16,18 @@ struct Weight {
   std::string stamp;
 };
 
-/// One program's weights. Their memory is the caller's, and must last through each call. What a
-/// preparation stores is shared by every plan in the process that makes the same of the same
-/// weights, and lives as long as one of them does. All methods may be called from several threads.
+/// One program's weights. The caller owns their memory, which must stay valid through each call. A
+/// preparation's results are shared by every plan in the process that runs the same preparation on
+/// the same weights, and live as long as any of those plans. All methods may be called from several
+/// threads.
 class Weights {
  public:
   /// What one preparation has stored.
   struct Stored;
   using Held = std::map<std::string, std::shared_ptr<const Stored>>;
 
-  /// The `previous` ones need not outlive the constructor. What they made of weights that are still
-  /// the same is taken over.
+  /// Takes over whatever `previous` has prepared from weights that are unchanged. `previous` need
+  /// not outlive the constructor.
   explicit Weights(std::vector<Weight> all, const Weights* previous = nullptr);
 
   /// The same weights, with nothing prepared.
@@ -41,7 +42,7 @@ class Weights {
   const std::vector<void*>& prepare(const Plan& plan, const Device& device, const Device& memory,
                                     void* stream) const;
 
-  /// Whether the gaps in what is prepared must hold zeros, as when it goes into a file.
+  /// Whether padding in prepared buffers must be zeroed, as when they are written to a file.
   bool clears_memory = false;
 
  private:
