@@ -18,7 +18,8 @@ std::optional<int64_t> slack(const Cond& a, const Cond& b) {
 
 bool implies(const Cond& a, const Cond& b) { return slack(b, a).value_or(-1) >= 0; }
 
-/// As `unproved`, but also by the bounds that are not alike.
+/// Whether all `claims` follow from `known`. Unlike `unproved`, it also uses bounds that are not
+/// alike.
 bool follow(const When& claims, const When& known, const sym::Facts& facts) {
   const When open = unproved(claims, known);
   sym::Facts more(&facts);
@@ -26,7 +27,7 @@ bool follow(const When& claims, const When& known, const sym::Facts& facts) {
   return std::ranges::all_of(open, [&](const Cond& claim) { return more.proves(claim); });
 }
 
-/// `b` less the one condition whose lack lets in just the points of `a`, if there is such a one.
+/// `b` with one condition removed, if that gives exactly the union of `a` and `b`.
 std::optional<When> widened(const When& b, const When& a, const sym::Facts& facts) {
   for (const Cond& seam : b) {
     When wider = b;
@@ -38,7 +39,7 @@ std::optional<When> widened(const When& b, const When& a, const sym::Facts& fact
   return std::nullopt;
 }
 
-/// Exactly when `a` or `b` holds, if one list can say that.
+/// The union of `a` and `b`, if it can be written as one `When`.
 std::optional<When> either(const When& a, const When& b, const sym::Facts& facts) {
   if (unproved(a, b).empty()) return a;
   if (unproved(b, a).empty()) return b;
@@ -98,7 +99,7 @@ std::vector<Access> merge_loads(std::vector<Access> loads, const sym::Facts& fac
       load.values.insert(load.values.end(), other.values.begin(), other.values.end());
       return true;
     };
-    // What it has absorbed may let it absorb more.
+    // Merging widens the load's condition, which may allow further merges.
     while (std::erase_if(merged, absorb) > 0) {
     }
     merged.push_back(std::move(load));

@@ -44,7 +44,8 @@ bool Alignment::ask(const Expr& index, int factor) {
   std::vector<Part> parts = parts_of(index);
   std::erase_if(parts, [&](const Part& part) { return known_of_size(part.coefficient) >= factor; });
   if (std::ranges::any_of(parts, &Expr::is_constant, &Part::coefficient)) return false;
-  // A stride is mostly a multiple of the faster ones, whose answers then settle it.
+  // A stride is usually a multiple of the faster ones, so asking about those first often decides
+  // it.
   std::ranges::stable_sort(parts, {}, [](const Part& part) { return part.coefficient.weight(); });
   return std::ranges::all_of(parts, [&](const Part& part) {
     if (known_of_size(part.coefficient) >= factor) return true;

@@ -10,10 +10,11 @@ using sym::Expr;
 
 /// The widest access to memory.
 inline constexpr int kVectorBytes = 16;
-/// The least that moves between the caches.
+/// The smallest transfer between caches.
 inline constexpr int kSectorBytes = 32;
 
-/// The terms of an index, gathered by what varies in them. `varying` is 1 for the rest.
+/// The terms of an index, grouped by their varying factors. The invariant part has `varying` equal
+/// to 1.
 struct Part {
   Expr varying, coefficient;
 };
@@ -31,7 +32,7 @@ class Alignment {
   /// Whether `count` elements from `offset` on are aligned as one vector. It may cost guards.
   bool ask(const kernel::Buffer& buffer, const Expr& offset, int count);
 
-  /// The largest answers to those two that cost nothing.
+  /// The largest factor or count for which the `ask` above is known to be true without a new guard.
   int known(const Expr& index) const;
   int known(const kernel::Buffer& buffer, const Expr& offset) const;
 

@@ -58,7 +58,8 @@ Function GpuContext::load(std::string image, const std::string& entry) const {
   if (module == nullptr) driver.load_module(&module, kept.c_str());
   Function function = nullptr;
   driver.get_function(&function, module, entry.c_str());
-  // Only a permission: each launch takes what it asks for. No kernel has static shared memory.
+  // This only raises the limit: each launch gets the shared memory that it asks for. No kernel has
+  // static shared memory.
   driver.set_attribute(function, kMostDynamicSharedBytes, shared_bytes);
   return function;
 }

@@ -1,4 +1,4 @@
-// A GPU that is here: its primary context, and the kernels that are loaded into it.
+// A GPU in this machine: its primary context, and the kernels that are loaded into it.
 #pragma once
 
 #include <map>

@@ -32,7 +32,8 @@ class DriverDevice : public Device {
     gpu_.driver.release(reinterpret_cast<Address>(memory), stream);
   }
 
-  /// A copy from host memory could wait for the stream, and a captured one would read it again.
+  /// Uses memsets. A copy from host memory could wait for the stream, and a captured copy would
+  /// read the host memory again at each replay.
   void store(void* destination, std::span<const std::byte> value, void* stream) const override {
     const GpuContext::Current current(gpu_);
     const auto address = reinterpret_cast<Address>(destination);
@@ -61,7 +62,7 @@ class DriverDevice : public Device {
 
   bool is_asynchronous() const override { return true; }
 
-  /// A graph's launch cannot be captured, but its kernels' own can.
+  /// A graph launch cannot be captured, but launches of its individual kernels can.
   bool can_replay(void* stream) const override { return !is_capturing(stream, gpu_); }
 
   std::unique_ptr<runtime::LaunchGraph> make_graph(

@@ -24,7 +24,7 @@ struct KernelLaunch {
   unsigned shared_bytes;
   void** parameters;
   void** extra = nullptr;
-  void* kernel = nullptr;  // this and the context count only where there is no function
+  void* kernel = nullptr;  // this and the context are used only if `function` is null
   Context context = nullptr;
 };
 static_assert(sizeof(KernelLaunch) == 72);

@@ -30,7 +30,8 @@ Emitter::Emitter(kernel::Kernel scheduled, sym::Oracle& oracle)
       std::ranges::find(axes_, kernel.depths[instr.slot].axis.var, &kernel::Axis::var)->extent =
           instr.index;
   }
-  // The facts hold for every thread, so a mask folds away only where no thread is outside.
+  // The facts hold for every thread, so a bounds check folds away only if no thread can be out of
+  // range.
   std::unordered_map<sym::Cond, Expr, Hash> known;
   for (Id id = 0; id < guarded_.size(); ++id) {
     Instr& instr = guarded_[id];
@@ -116,7 +117,8 @@ std::string Emitter::text(const When& when) {
   const std::optional<When> open = tidy(when);
   if (!open || open->empty()) return open ? "true" : "false";
   return join(*open, " && ", [&](const sym::Cond& cond) {
-    // What varies stands alone on the left, where neighbouring conditions can share it.
+    // Put the varying terms alone on the left, so that neighbouring conditions share that
+    // subexpression.
     const Expr fixed = parts_of(cond.expr)[0].coefficient, varying = cond.expr - fixed;
     if (cond.relation != sym::Cond::Relation::NonNegative || varying == 0) return printer_(cond);
     return varying.terms().back().coefficient < 0
@@ -153,7 +155,7 @@ std::optional<When> Emitter::tidy(const When& when) {
   return conjoin(unproved(std::move(open), scope_.holds));
 }
 
-// A condition that is left open hides behind a symbol, or every load would try to prove it again.
+// Replaces an undecided condition by a symbol, so that each load does not try to prove it again.
 Expr Emitter::mask(const sym::Cond& cond) {
   const std::optional<When> rest = decide(cond);
   if (!rest || rest->empty()) return rest ? 0 : -1;
@@ -224,7 +226,7 @@ std::vector<Id> Emitter::missing(const std::vector<Id>& values) const {
 }
 
 void Emitter::compute(const std::vector<Id>& values) {
-  // A load whose address comes from another load waits for the next round.
+  // Loads are emitted in rounds. One whose address depends on another load goes in a later round.
   std::map<Id, size_t> rounds_needed;
   std::vector<std::vector<Id>> rounds;
   for (const Id id : missing(values)) {
@@ -250,7 +252,7 @@ std::string Emitter::name(Id value) const { return scope_.names.at(value); }
 void Emitter::write_value(Id id) {
   const Instr& instr = body_[id];
   if (instr.kind == Kind::Apply && instr.op == ir::Op::Where) {
-    // Padding with zeros comes with the load.
+    // A masked load already gives 0, so a select that pads it with zeros is redundant.
     const Instr &test = body_[instr.args[0]], &otherwise = body_[instr.args[2]];
     if (test.kind == Kind::Test && otherwise.kind == Kind::Constant &&
         otherwise.literal.bits == 0 && is_zero_unless(instr.args[1], test.when)) {
@@ -345,8 +347,8 @@ Code Emitter::finish(std::string schedule, const Expr& blocks, const Expr& threa
   }
   source.line("namespace fs {");
   source.line("using I = {};", wide_ ? "i64" : "i32");
-  // Left to itself, ptxas would spill to make room for one block more, which a contraction's sums
-  // are not worth, and for which a cluster leaves no shared memory.
+  // Without a minimum of one block, ptxas would spill registers to raise occupancy. That is a loss
+  // for a contraction's accumulators, and a cluster leaves no shared memory for another block.
   source.line("extern \"C\" __global__ void __launch_bounds__({}{})", most_threads,
               kernel.depths.empty() && cluster == 1 ? "" : ", 1");
   if (cluster > 1) source.line("__cluster_dims__({}, 1, 1)", cluster);

@@ -17,8 +17,9 @@ namespace fusile::cuda {
 /// Values for some of the kernel's loop variables. They may lie outside their axes.
 using Position = std::map<sym::Symbol, Expr>;
 
-/// The kernel at one position. It gives instructions of the emitter's own body, which all points
-/// share. A point outside an axis loads nothing and fails no check that depends on that axis.
+/// The kernel at one position. `rewrite` maps its instructions into the emitter's own body, which
+/// all points share. A point that lies outside an axis performs no load, and fails no check, that
+/// depends on that axis.
 struct Point {
   Position position;
   kernel::Rewriter rewrite;
@@ -46,20 +47,20 @@ class Emitter {
     out_.open(pattern, args...);
     outer_scopes_.push_back(scope_);
   }
-  /// Opens a branch, in which nothing tests `when` again.
+  /// Opens a branch. Inside it, `when` is assumed and not tested again.
   void open_if(const When& when);
   void close();
   /// A name that has not been used yet.
   std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_used_++); }
 
   // Indices. None is negative, and each is below its extent if it is given one.
-  /// One that the caller declares, as a loop does.
+  /// A variable that the caller declares, such as a loop counter.
   Expr variable(const std::optional<Expr>& extent = {});
   Expr define(const std::string& value, const std::optional<Expr>& extent = {});
   Expr define(const Expr& value, const std::optional<Expr>& extent = {});
   /// Threads for which the value is not below `extent` return.
   Expr define_or_return(const Expr& value, const Expr& extent);
-  /// `offset % lanes`, in such a way that `offset` less this is seen to be aligned.
+  /// `offset % lanes`, defined so that `offset` minus the result is known to be aligned.
   Expr misalignment(const Expr& offset, int lanes);
   /// The number of this block. There may be more than `finish` asked for.
   Expr block();
@@ -71,11 +72,11 @@ class Emitter {
 
   // Values.
   Point at(Position position);
-  /// That the point lies inside those of `axes` that it has a position on.
+  /// The condition that the point lies inside those of `axes` on which it has a position.
   When inside(const Point& point, std::span<const kernel::Axis> axes);
   /// The same for all axes. A point must not have a position along a depth.
   When inside(const Point& point) { return inside(point, axes_); }
-  /// A value that the schedule has worked out itself, as for `point.rewrite.replace`.
+  /// A value that the schedule has computed itself, for use with `point.rewrite.replace`.
   Id given(const std::string& text, ir::DType dtype);
   Id load(int slot, const Expr& offset, const When& when);
   Id select(const When& when, Id value, Id otherwise);
@@ -83,17 +84,18 @@ class Emitter {
   Id apply(ir::Op op, Id a, Id b);
   Id cast(Id value, ir::DType to) { return builder_.cast(value, to); }
   Id constant(ir::Literal literal) { return builder_.constant(literal); }
-  /// Writes out whatever these still need, loads first, so that many are in flight at once.
+  /// Emits the instructions that `values` still need. Loads go first, so that many are in flight at
+  /// once.
   void compute(const std::vector<Id>& values);
-  /// Of a value that has been computed.
+  /// The source text for a value that has been computed.
   std::string name(Id value) const;
 
   // Memory.
-  /// A Store or a Scatter at a point, which takes place only if that is inside.
+  /// A Store or a Scatter at a point, which takes place only if the point lies inside its axes.
   Access access(Point& point, const kernel::Effect& effect);
-  /// Computes their values, along with any `values` more, and then stores them.
+  /// Computes the accesses' values and the extra `values`, and then emits the stores.
   void store(std::vector<Access> accesses, std::vector<Id> values = {});
-  /// The slot of a new buffer in shared memory. It is named from the kernel's start.
+  /// The slot of a new buffer in shared memory. Its pointer is declared at the start of the kernel.
   int share(ir::DType dtype, const Expr& elements);
   const Expr& shared_bytes() const { return shared_bytes_; }
 
@@ -132,7 +134,7 @@ class Emitter {
   std::optional<When> tidy(const When& when);
   std::string parameters(size_t tensor_maps) const;
 
-  std::vector<kernel::Axis> axes_;       // where a depth ends with its terms
+  std::vector<kernel::Axis> axes_;       // a depth's extent here is its number of terms
   std::vector<kernel::Buffer> buffers_;  // the kernel's, then the shared ones
   const bool wide_;
   sym::Facts facts_;
@@ -142,11 +144,12 @@ class Emitter {
   kernel::Body guarded_, body_;
   kernel::Builder builder_{body_};
   std::vector<std::string> givens_;
-  // In both bodies, a symbol that is not negative stands for each condition on positions.
+  // In both bodies, each condition on positions is replaced by `symbol >= 0`. This maps those
+  // symbols back.
   std::map<sym::Symbol, sym::Cond> conditions_;
   std::unordered_map<sym::Cond, std::optional<When>, Hash> decided_;
   std::unordered_map<sym::Cond, Expr, Hash> masks_;
-  std::map<sym::Symbol, Expr> misalignments_;  // each as the difference that it is
+  std::map<sym::Symbol, Expr> misalignments_;  // each written as `offset - vector * lanes`
   std::map<Id, When> loaded_when_;
   Scope scope_;
   std::vector<Scope> outer_scopes_;

@@ -9,7 +9,8 @@ using kernel::Instr;
 
 namespace {
 
-/// NVRTC would load such a pair as one vector, whose last quarter may lie outside the tensor.
+/// Whether two adjacent loads make up three quarters of a vector. NVRTC would merge them into a
+/// whole vector, whose last quarter may lie outside the tensor.
 bool are_three_quarters(const std::vector<Access>& first, const std::vector<Access>& second) {
   return first.size() == 2 * second.size() && first[0].slot == second[0].slot &&
          first[0].offset + std::ssize(first) == second[0].offset;
@@ -120,8 +121,8 @@ void Emitter::write_store(const std::vector<Access>& vector) {
   }
 }
 
-// What varies is added to the pointer first, so that accesses a size apart share that sum. The
-// constant comes last, and becomes part of the instruction.
+// The varying part is added to the pointer first, so that accesses that differ by a size share that
+// sum. The constant comes last, and becomes the instruction's immediate offset.
 std::string Emitter::address(const Access& access, bool is_opaque) {
   const Expr fixed = parts_of(access.offset)[0].coefficient;
   std::string sum = format("b{}", access.slot);

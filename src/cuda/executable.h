@@ -34,7 +34,7 @@ struct Code {
 
 /// With no `gpu`, it can only be exported.
 std::unique_ptr<runtime::Executable> make_executable(Code code, const GpuContext* gpu);
-/// Of one of those.
+/// `executable` must come from `make_executable`.
 const Code& code_of(const runtime::Executable& executable);
 
 }  // namespace fusile::cuda

@@ -4,7 +4,7 @@
 
 namespace fusile::cuda {
 
-/// What kernels are generated and compiled for: a GPU that is here, or a kind of them.
+/// What kernels are generated and compiled for: a GPU in this machine, or a class of GPUs.
 struct Gpu {
   std::string name;
   int capability = 0;  // 90 for sm_90

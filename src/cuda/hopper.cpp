@@ -9,7 +9,8 @@ namespace {
 using ir::DType;
 using kernel::Effect;
 
-// The part of a tile that a warp finishes at one time, and how many sums each lane has in it.
+// The part of a tile that a warp's epilogue handles at one time, and each lane's accumulators in
+// it.
 constexpr int kPartRows = 16, kPartColumns = 64, kSumsInPart = 32;
 constexpr int kSwizzleBytes = 128;
 
@@ -27,8 +28,8 @@ class HopperWriter {
         tiling_(schedule.tiling),
         columns_(tiling_.columns / static_cast<int>(tiles_.contractions.size())),
         grid_(tiles_, tiling_.rows * tiling_.multicast, columns_) {
-    // An operand that is contiguous across the depth arrives in squares. Blocks that multicast
-    // each fetch an equal part of every box of B.
+    // An operand that is not contiguous along the depth is fetched in square boxes. Blocks that
+    // multicast each fetch an equal part of every box of B.
     for (const MappedMatrix& operand : schedule.operands) {
       const bool is_a = matrices_.empty();
       const int extent = is_a ? tiling_.rows : columns_;
@@ -53,7 +54,8 @@ class HopperWriter {
     std::vector<TensorMap> maps;
     maps.reserve(matrices_.size());
     for (const MappedMatrix& matrix : matrices_) maps.push_back(matrix.map);
-    // Blocks that split the depth add their sums in the ring, so they take one tile only.
+    // Blocks that split the depth add their accumulators in the pipeline's buffers, so they take
+    // only one tile.
     const Expr clusters =
         tiling_.splits > 1 ? grid_.count() : min(grid_.count(), tiling_.blocks / tiling_.multicast);
     Code code = e_.finish("matmul", clusters * tiling_.cluster(), tiling_.threads(),
@@ -64,7 +66,7 @@ class HopperWriter {
   }
 
  private:
-  /// A store that leaves through shared memory and the copy engine.
+  /// A store that goes through shared memory and the tensor memory accelerator (TMA).
   struct Copied {
     Effect store;
     size_t matrix;
@@ -84,7 +86,7 @@ class HopperWriter {
     return format("{&map{}, i32({})}", matrix, e_.text(start));
   }
 
-  /// The grid's tiles are those of whole clusters, and this returns the block's part.
+  /// A tile of the grid covers a whole cluster. This returns the block's part of it.
   Tile open_tile_loop() {
     const Expr number = e_.variable(grid_.count());
     const std::string name = e_.text(number);
@@ -130,13 +132,13 @@ class HopperWriter {
     e_.line("block.finish_consumer();");
   }
 
-  /// The epilogue runs on the sums where wgmma leaves them.
+  /// The epilogue runs on the accumulators in wgmma's own register layout.
   void write_part(const Tile& part, const Expr& first_sum) {
     e_.line("if ({} >= {} || {} >= {}) break;", e_.text(part.row), e_.text(count(tiles_.rows)),
             e_.text(part.column), e_.text(count(tiles_.columns)));
 
     std::vector<Access> stores;
-    std::vector<Id> values;  // for each sum in turn, what each copied store takes
+    std::vector<Id> values;  // for each accumulator, the value of each copied store
     std::vector<HeldSum> held = held_sums(e_, tiles_.rows, tiles_.columns, part, kPartColumns);
     for (int i = 0; i < kSumsInPart; ++i) {
       Point& point = held[i].point;

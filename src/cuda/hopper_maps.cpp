@@ -5,7 +5,7 @@
 namespace fusile::cuda {
 namespace {
 
-/// Coordinates have 32 bits, and a tile may hang over the end.
+/// Coordinates have 32 bits, and a tile may extend past the end.
 constexpr int64_t kLongestAxis = int64_t{1} << 30;
 
 struct Side {

@@ -1,4 +1,4 @@
-// Which matrices Hopper's copy engine can move, and how they are described to it.
+// Which matrices Hopper's tensor memory accelerator (TMA) can move, and their tensor maps.
 #pragma once
 
 #include "cuda/emitter.h"

@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kVariable = "FUSILE_HOPPER_TILING";
 
-/// Rough registers for the elements that the epilogue loads and stores for one part of a tile.
+/// Roughly how many registers the epilogue's loads and stores need for one part of a tile.
 int epilogue_registers(const kernel::Kernel& kernel, const kernel::Tiles& tiles) {
   constexpr int kElements = 32;
   kernel::Dependence dependence(kernel);
@@ -95,18 +95,19 @@ HopperTiling tiling_for_shape(const kernel::Kernel& kernel, const kernel::Tiles&
   const bool has_room =
       !promotes && epilogue_registers(kernel, tiles) <= tuning().spare_hopper_registers;
   tiling.columns = has_room && suits(128, 256) ? 256 : 128;
-  // A consumer that promotes its sums awaits every stage, and the other must fill those gaps.
+  // A consumer that promotes its accumulators waits at every pipeline stage, and the other consumer
+  // must fill those gaps. So the two cannot alternate tiles.
   tiling.turns = !promotes && !is_below(tuning().most_steps_in_turns * step, first.terms) &&
                  is_below(gpu.multiprocessors, grid(128, tiling.columns).count());
   tiling.rows = tiling.turns ? 64 : 128;
-  // A pair's lower block may have no rows, which is too much to waste among few.
+  // The lower block of a multicast pair may have no rows. With few tiles, that wastes too much.
   constexpr int kFewestTilesDown = 8;
   if (!is_below(count(tiles.rows), kFewestTilesDown * tiling.rows))
     tiling.multicast = tuning().hopper_multicast;
   return tiling;
 }
 
-/// A choice that was not set gives way to those that were.
+/// Applies the user's settings, and adjusts the other choices to be consistent with them.
 HopperTiling overridden(HopperTiling tiling, const Settings& set) {
   if (set.rows) tiling.turns = 0;
   if (set.turns == 0 && tiling.turns) tiling.rows = 128;
@@ -156,7 +157,8 @@ HopperTiling choose_tiling(const kernel::Kernel& kernel, const kernel::Tiles& ti
   return tiling;
 }
 
-/// TensorFloat-32 is left to mma.sync, since it would be truncated on its way here and not rounded.
+/// TensorFloat-32 is left to mma.sync, since this path would truncate float32 operands instead of
+/// rounding them.
 bool has_wgmma(ir::DType dtype) {
   return promotes_sums(dtype) ? tuning().float8_wgmma : ir::bytes(dtype) <= 2;
 }

@@ -6,15 +6,15 @@
 namespace fusile::cuda {
 
 struct HopperTiling {
-  static constexpr int kRowBytes = 128;  // the depth of a stage: one swizzled row
+  static constexpr int kRowBytes = 128;  // the depth of a pipeline stage: one swizzled row
 
   int rows = 64;     // or 128; a consumer warpgroup multiplies 64
   int columns = 64;  // 128 or 256
   int stages = 0;
-  int blocks = 0;     // at most; each takes tile after tile
+  int blocks = 0;     // at most; each is persistent and loops over tiles
   int elect = 1;      // 1 to pick a warp's leader with elect.sync, 0 to take lane 0
-  int turns = 0;      // 1 for two consumers that take the block's tiles in turn
-  int multicast = 1;  // blocks above each other that share their slices of B
+  int turns = 0;      // 1 for two consumers that alternate tiles (ping-pong)
+  int multicast = 1;  // vertically adjacent blocks that share their slices of B
   int splits = 1;     // blocks that share the depth of one tile
 
   int consumers() const { return rows / 64 + turns; }
@@ -24,7 +24,8 @@ struct HopperTiling {
   int shared_bytes() const;
 };
 
-/// wgmma keeps too few bits of a long sum of float8, so each stage's is added to a float32 one.
+/// wgmma accumulates float8 products with too few bits for a long sum, so each pipeline stage's
+/// result is added to a float32 accumulator.
 inline bool promotes_sums(ir::DType operand) {
   return ir::is_float(operand) && ir::bytes(operand) == 1;
 }
@@ -34,7 +35,7 @@ inline bool promotes_sums(ir::DType operand) {
 struct HopperSchedule {
   kernel::Tiles tiles;
   HopperTiling tiling;
-  std::vector<MappedMatrix> operands;  // the first one, and then each contraction's second
+  std::vector<MappedMatrix> operands;  // the shared A, and then each contraction's B
 };
 
 /// Nothing if the GPU, a type or an operand does not allow it. The tiling follows from the shape,

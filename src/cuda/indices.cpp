@@ -15,7 +15,7 @@ using Kind = sym::AtomNode::Kind;
 // Leaves room for the threads of the last block, whose positions run past the end.
 constexpr int64_t kLargestNarrow = (int64_t{1} << 31) - (1 << 22);
 
-/// Collects sizes that between them bound every number that an index is worked out from.
+/// Collects sizes that together bound every intermediate result of an index.
 class Magnitudes {
  public:
   Magnitudes(const kernel::Kernel& kernel, const sym::Facts& facts)
@@ -42,7 +42,8 @@ class Magnitudes {
     return size;
   }
 
-  // Negation could wrap, and being 1 short does not matter.
+  // A bound on the magnitude. It uses `-1 - size` because negation could wrap; being off by 1 does
+  // not matter.
   Expr of_size(const Expr& size) {
     return note(facts_.proves({size}) ? size : max(size, -1 - size));
   }
@@ -79,8 +80,8 @@ bool needs_wide_indices(const kernel::Kernel& kernel, sym::Oracle& oracle) {
     for (const sym::Cond& cond : instr.when) magnitudes.add(cond.expr);
   }
   for (const kernel::Depth& depth : kernel.depths) magnitudes.add(depth.axis.extent);
-  // The largest come last, and what is learnt of them often settles the rest. Other kernels are
-  // not told, because each such fact would slow every later proof.
+  // The largest sizes come last, so go in reverse: their answers often decide the rest. The facts
+  // stay local to this kernel, because each one would slow every later proof.
   sym::Facts learnt(&oracle.facts());
   return !std::all_of(magnitudes.all.rbegin(), magnitudes.all.rend(), [&](const Expr& size) {
     return oracle.ask(sym::at_most(size, kLargestNarrow), learnt);

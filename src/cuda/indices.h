@@ -7,7 +7,7 @@
 
 namespace fusile::cuda {
 
-/// Whether an index, or a step on the way to one, may not fit 32 bits.
+/// Whether an index, or an intermediate result in one, may not fit 32 bits.
 bool needs_wide_indices(const kernel::Kernel& kernel, sym::Oracle& oracle);
 
 /// Divides by a size through a multiplier that the host works out: parameter d0, d1 and so on.

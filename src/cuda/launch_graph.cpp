@@ -8,9 +8,10 @@ namespace {
 constexpr int kNotCapturing = 0;  // CU_STREAM_CAPTURE_STATUS_NONE
 constexpr int kRelaxedMode = 2;   // CU_STREAM_CAPTURE_MODE_RELAXED
 
-/// While a stream is captured, the driver refuses calls that it deems unsafe, even on other
-/// threads, and spoils the capture. Our graphs are no part of any capture, and a garbage collector
-/// may destroy one at any time, so this lifts the ban on this thread while it lives.
+/// While a stream is being captured, the driver refuses calls that it deems unsafe, even on other
+/// threads, and invalidates the capture. Our graphs are not part of any capture, and a garbage
+/// collector may destroy one at any time. So this puts the thread in relaxed capture mode for the
+/// object's lifetime.
 class BesideCaptures {
  public:
   explicit BesideCaptures(const Driver& driver) : driver_(driver) { exchange(); }
@@ -32,14 +33,14 @@ class KernelChain final : public runtime::LaunchGraph {
   KernelChain(const KernelChain&) = delete;
   KernelChain& operator=(const KernelChain&) = delete;
 
-  /// These fail only with a dead context, which has taken the graphs with it.
+  /// These fail only if the context is dead, and then the graphs are already gone.
   ~KernelChain() override {
     const BesideCaptures beside(driver_);
     if (instance_ != nullptr) static_cast<void>(driver_.destroy_instance.code_of(instance_));
     if (graph_ != nullptr) static_cast<void>(driver_.destroy_graph.code_of(graph_));
   }
 
-  /// Apart from the constructor, so that a failure destroys what has been made.
+  /// Separate from the constructor, so that the destructor cleans up after a failure.
   void build(const runtime::LaunchList& launches) {
     const GpuContext::Current current(gpu_);
     const BesideCaptures beside(driver_);

@@ -22,7 +22,7 @@ struct Signature {
   std::vector<Map> tensor_maps;
   size_t sizes = 0, divisors = 0;
 
-  /// That of `Executable::sizes`.
+  /// The length of `Executable::sizes`.
   size_t value_count() const;
 };
 

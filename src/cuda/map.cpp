@@ -23,7 +23,7 @@ void write_stage(Emitter& e, const kernel::Stage& stage, const Tiling& tiling, i
 
 }  // namespace
 
-// Each stage has a run of blocks to itself.
+// Each stage gets its own range of blocks.
 Code write(Emitter& e, const Map& schedule) {
   const Expr block = e.block();
   Expr blocks = 0;

@@ -1,6 +1,6 @@
-// A block takes one tile, and finishes its sums in registers. If the kernel holds rows, a block
-// takes all the tiles of its rows, and keeps their sums in shared memory. Each warp then goes
-// through the stages of a row at a time.
+// A block takes one tile, and runs the epilogue on its accumulators in registers. If the kernel
+// holds rows, a block takes all the tiles of its rows, and keeps their results in shared memory.
+// Each warp then runs the stages on one row at a time.
 #include "cuda/passes.h"
 #include "cuda/schedules.h"
 

@@ -12,7 +12,7 @@ namespace {
 using kernel::Contraction;
 using kernel::Operand;
 
-/// A slice has two instructions' worth of depth.
+/// A slice's depth, in bytes: enough for two mma instructions.
 constexpr int kSliceBytes = 64;
 /// The least side of a warp's tile.
 constexpr int kFragment = 16;
@@ -34,7 +34,7 @@ class Planner {
     std::vector<Pass> passes;
     for (const Contraction& c : contractions) {
       auto pass = std::ranges::find_if(passes, [&](const Pass& other) {
-        // What one contraction skips, another may need.
+        // A masked contraction gets its own pass, since another may need the slices that it skips.
         const Contraction& first = other.contractions[0];
         return !is_masked(c) && !is_masked(first) && first.depth.var == c.depth.var &&
                ir::bytes(first.a.dtype) == ir::bytes(c.a.dtype);
@@ -72,8 +72,9 @@ class Planner {
     }
   }
 
-  // Each line gets 16 bytes more, so that the 8 lines of a fragment meet no bank twice. Lines of
-  // larger elements across the depth are read four at a time, and need more.
+  // Each line is padded by 16 bytes, so that a fragment's 8 lines have no bank conflicts. If the
+  // operand is not contiguous along the depth and has elements of 4 bytes or more, lines are read
+  // four at a time and need 32.
   void add_slice(const Pass& pass, std::vector<Slice>& slices, const Operand& operand, int side) {
     const auto is_same = [&](const Slice& slice) { return slice.operand.value == operand.value; };
     if (std::ranges::any_of(slices, is_same)) return;
@@ -99,7 +100,7 @@ class Planner {
   int warps_, stages_;
 };
 
-/// The registers in which a thread holds sums at one time.
+/// The registers that a thread needs for accumulators at one time.
 int sum_registers(const std::vector<Pass>& passes, int warps) {
   int own = 0, nested = 0;
   for (const Pass& pass : passes) {
@@ -113,8 +114,9 @@ int sum_registers(const std::vector<Pass>& passes, int warps) {
   return own + nested;
 }
 
-/// Whether a tile is worth trying. One with a side of 256 only saves computing a nested contraction
-/// again, and one of 16 serves only a side that short, or rows too long for any other.
+/// Whether a tile is worth trying. A side of 256 helps only by recomputing a nested contraction
+/// less often. A side of 16 is used only for a side that short, or for rows too long for any other
+/// tile.
 bool suits(const Shape& shape, const kernel::Tiles& tiles, sym::Oracle& oracle) {
   const auto nests = [&](Operand Contraction::*side) {
     return std::ranges::any_of(tiles.contractions,
@@ -128,7 +130,8 @@ bool suits(const Shape& shape, const kernel::Tiles& tiles, sym::Oracle& oracle) 
          is_filled(shape.columns, tiles.columns);
 }
 
-/// Rows lie 8 words more than a multiple of 32 apart, so a warp's pairs of sums meet no bank twice.
+/// The pitch is 8 words more than a multiple of 32, so a warp's stores of accumulator pairs have no
+/// bank conflicts.
 int held_pitch(const Expr& length, sym::Oracle& oracle) {
   auto bound = static_cast<int>((length.constant().value_or(1) + 31) / 32 * 32);
   while (!oracle.ask(sym::at_most(length, bound))) bound *= 2;
@@ -140,7 +143,8 @@ int held_pitch(const Expr& length, sym::Oracle& oracle) {
 MmaSchedule choose_mma(Emitter& e, const kernel::Tiles& tiles, const Gpu& gpu) {
   const int pitch = tiles.holds_rows ? held_pitch(count(tiles.columns), e.oracle) : 0;
   for (const Shape& shape : kShapes) {
-    // Small tiles are all there is for a result that cannot keep the GPU busy anyway.
+    // A large tile must fill the GPU. Small tiles need not, since they are the last resort for a
+    // small result.
     const bool is_large = shape.warps == 8 && shape.rows <= 128 && shape.columns <= 128;
     if (!suits(shape, tiles, e.oracle) ||
         (is_large && !TileGrid(tiles, shape.rows, shape.columns).fills(gpu, e.oracle))) {

@@ -21,18 +21,19 @@ struct Slice {
 struct Pass {
   std::vector<kernel::Contraction> contractions;
   int rows, columns;        // of the tile
-  int depth, stages;        // the steps of a slice, and how many of each are in shared memory
-  std::vector<Slice> a, b;  // one for each operand that differs
+  int depth, stages;        // a slice's depth, and the number of pipeline stages
+  std::vector<Slice> a, b;  // one for each distinct operand
 };
 
-/// A streamed contraction's scores wait in shared memory, in rows this much longer than a slice.
+/// A streamed contraction's scores are kept in shared memory, with rows padded by this many
+/// elements.
 inline constexpr int kScorePadding = 8;
 
 struct MmaSchedule {
   kernel::Tiles tiles;
   int rows, columns, warps;
   std::vector<Pass> passes;
-  /// The elements from one held row of sums to the next, if the kernel holds rows.
+  /// The row pitch, in elements, of the results in shared memory, if the kernel holds rows.
   int held_pitch = 0;
 };
 

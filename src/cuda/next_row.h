@@ -1,5 +1,5 @@
-// A team that takes a run of rows starts to load each one before it works on the one before, so
-// that it has data on its way while it waits at shuffles and barriers.
+// Software prefetching: a team that takes a run of rows starts loading the next row before it works
+// on the current one, so that loads are in flight while it waits at shuffles and barriers.
 #pragma once
 
 #include "cuda/rows.h"
@@ -17,9 +17,9 @@ class NextRow {
   void declare(const Points& first);
   /// At the top of the loop: starts the loads of the next row.
   void load(const Points& next);
-  /// Has point number `index` of a stage read those registers in place of memory.
+  /// Makes point number `index` of a stage read those registers instead of memory.
   void use(size_t stage, size_t index, Point& point);
-  /// At the bottom of the loop: makes the next row the present one.
+  /// At the bottom of the loop: makes the next row the current one.
   void advance();
 
  private:

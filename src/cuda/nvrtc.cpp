@@ -109,7 +109,7 @@ struct Request {
   std::vector<std::string> options;
 };
 
-/// A GPU that is newer than NVRTC gets PTX for the nearest older one, which the driver finishes.
+/// A GPU that is newer than NVRTC gets PTX for the nearest older one, which the driver compiles.
 /// The simulator reads PTX too, but its kernels are still assembled just as a GPU's are.
 Request request_for(const Gpu& gpu, const Nvrtc& nvrtc, bool specific) {
   const auto after = std::ranges::upper_bound(nvrtc.architectures, gpu.capability);
@@ -135,7 +135,7 @@ Request request_for(const Gpu& gpu, const Nvrtc& nvrtc, bool specific) {
   return request;
 }
 
-/// The lines of ptxas' log that tell of registers, spills and lost performance, as one line.
+/// The lines of ptxas' log that report registers, spills and lost performance, as one line.
 std::string summarise(std::string_view log) {
   std::vector<std::string_view> remarks;
   while (!log.empty()) {

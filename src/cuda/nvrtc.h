@@ -13,7 +13,7 @@ struct Binary {
 };
 
 /// Compiles the prelude followed by `source`. `specific` allows the instructions that only this
-/// very architecture has, as sm_90a does.
+/// exact architecture has, as sm_90a does.
 Binary compile(const Gpu& gpu, const std::string& source, bool specific);
 
 /// Such as "NVRTC 13.0". Raises an Error if there is none.

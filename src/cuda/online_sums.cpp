@@ -23,7 +23,7 @@ bool reduces(const Effect& effect, ir::Op op) {
 /// The Row instruction `m`, if `sum` adds up exp(x - m) and `stage` finds m as the maximum of x.
 std::optional<Id> maximum_of(const kernel::Body& body, const Effect& sum, const Stage& stage) {
   const Instr& term = body[sum.value];
-  // In float64 the exponentials are the limit, and scaling the sum would take more of them.
+  // In float64 the exponentials are the bottleneck, and rescaling the sum would add more of them.
   if (!reduces(sum, ir::Op::Add) || !applies(term, ir::Op::Exp) || term.dtype != ir::DType::F32)
     return std::nullopt;
   const Instr& exponent = body[term.args[0]];

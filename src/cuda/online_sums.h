@@ -1,5 +1,5 @@
-// The sum of exp(x - max(x)) can be taken in the same pass as the maximum: a thread subtracts the
-// largest value that it has met, and scales its sum whenever that grows.
+// Online softmax: the sum of exp(x - max(x)) can be computed in the same pass as the maximum. A
+// thread subtracts its running maximum, and rescales its sum whenever that grows.
 #pragma once
 
 #include <map>

@@ -32,9 +32,9 @@ PassWriter::PassWriter(Emitter& e, const std::vector<Pass>& passes, kernel::Side
   for (const Pass& pass : passes) write_pass(pass);
 }
 
-// The loop runs on until the last slice is multiplied, so that it also starts the first ones. A
-// turn's barrier follows both the arrival of the slice that it reads, and the last read of the one
-// that it overwrites.
+// One loop both fills and drains the pipeline, so it runs `stages - 1` extra iterations. Each
+// iteration's barrier comes after the arrival of the slice that it reads, and after the last read
+// of the slice that it overwrites.
 void PassWriter::write_pass(const Pass& pass) {
   for (const Contraction& c : pass.contractions) {
     e_.line("{} {}[{}] = {};", type_name(c.dtype), sums_[c.sum] = e_.fresh("sums"),
@@ -119,7 +119,7 @@ void PassWriter::copy(const Source& source, const Step& step) {
           e_.text(count(source.side) - source.first), e_.text(step.depth.extent - step.start));
 }
 
-// Past the end of the side any value will do, since no sum of it is used.
+// Past the end of the side any value will do, since the accumulators there are never used.
 Access PassWriter::put(const Source& source, const Step& step, Point& point, const Expr& i,
                        const Expr& k) {
   const Slice& slice = source.slice;

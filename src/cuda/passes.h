@@ -6,15 +6,15 @@
 
 namespace fusile::cuda {
 
-/// The contractions of one tile. Their sums are left in registers.
+/// The contractions of one tile. Their accumulators are left in registers.
 class PassWriter {
  public:
-  /// Writes all of the passes. Every thread of the block must come here.
+  /// Writes all of the passes. Every thread of the block must reach this code.
   PassWriter(Emitter& emitter, const std::vector<Pass>& passes, kernel::Side rows,
              kernel::Side columns, Tile tile, int warps);
 
-  /// Calls `finish` on a few of a lane's sums at a time, with their places in the tile. At their
-  /// points, each contraction has its value.
+  /// Calls `finish` on a few of a lane's accumulators at a time, with their places in the tile. At
+  /// each of their points, every contraction is rewritten to its accumulator.
   void for_each_part(const std::function<void(std::vector<HeldSum>&)>& finish);
 
   /// The value of a Fold for a row of the tile.
@@ -28,10 +28,10 @@ class PassWriter {
     Expr first;
     int slot;
   };
-  /// A turn of a pass's loop.
+  /// One iteration of a pass's loop.
   struct Step {
     const Pass& pass;
-    kernel::Axis depth;  // which ends with the terms
+    kernel::Axis depth;  // its extent is the number of terms
     Expr start, stage;
   };
 
@@ -39,14 +39,15 @@ class PassWriter {
   void fill(const Source& source, const Step& step);
   void copy(const Source& source, const Step& step);
   void compute_runs(const Source& source, const Step& step);
-  /// The points of a thread's run of 16 bytes, with their places in the slice. It opens a loop.
+  /// Opens a loop over a thread's runs of 16 bytes. Returns the points of a run, with their places
+  /// in the slice.
   std::vector<HeldSum> open_runs(const Source& source, const Step& step, Id value);
   void compute_nested(const Source& source, const Step& step);
   Access put(const Source& source, const Step& step, Point& point, const Expr& i, const Expr& k);
   std::string name(const Source& source, const Pass& pass, const Expr& stage);
 
   // In passes_streamed.cpp.
-  /// The steps of a pass that masks leave, as the first and the end.
+  /// The range [first, end) of a pass's steps that are not masked.
   std::pair<Expr, Expr> unmasked_steps(const Pass& pass, const Expr& terms);
   void skip_if_masked(const Source& source, const Step& step);
   void start_folds(const Pass& pass);
@@ -59,8 +60,8 @@ class PassWriter {
   WarpTile part_;
   Expr part_row_, part_column_;     // in the tile
   std::map<Id, int> folds_;         // their slots in shared memory
-  int factors_ = 0;                 // and that of each row's factor from the old maximum to the new
-  std::map<Id, std::string> sums_;  // the arrays, by contraction
+  int factors_ = 0;                 // the slot of each row's rescaling factor
+  std::map<Id, std::string> sums_;  // the accumulator arrays, by contraction
 };
 
 }  // namespace fusile::cuda

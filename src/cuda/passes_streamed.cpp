@@ -38,7 +38,7 @@ void PassWriter::skip_if_masked(const Source& source, const Step& step) {
   e_.line("if (!any_in_block<{}>({}, b{})) continue;", warps_, found, e_.share(DType::I32, warps_));
 }
 
-// The first barrier waits for whatever still reads the folds of the tile before.
+// The first barrier waits for threads that are still reading the previous tile's folds.
 void PassWriter::start_folds(const Pass& pass) {
   const kernel::Contraction& c = pass.contractions[0];
   factors_ = e_.share(c.dtype, pass.rows);

@@ -36,7 +36,8 @@ struct Update {
 struct Total {
   std::string name;
   Effect effect;
-  /// For an online sum: the array of what the thread has subtracted from its exponents.
+  /// For an online sum: the array of running maxima that the thread has subtracted in its
+  /// exponents.
   std::string shift{};
 };
 
@@ -64,12 +65,14 @@ class RowWriter {
     const Expr in_block = team_.is_block ? team_.columns : kBlockThreads / team_.threads;
     const Expr own = team_.is_block ? column_ : thread / size * team_.columns + column_;
     const Expr clusters = ceil_div(jobs, in_block), cluster = e_.block() / team_.blocks;
-    // Threads may only leave with all those that they would shuffle or wait with.
+    // A thread may exit early only if all the threads that it shuffles or synchronises with exit
+    // too.
     is_free_ = team_.threads == 1 || (team_.columns == 1 && (team_.is_block || size == kWarp));
     const Expr index = is_free_ ? e_.define_or_return(cluster * in_block + own, jobs)
                                 : e_.define_or_return(cluster, clusters) * in_block + own;
     if (team_.blocks > 1) e_.line("announce_start();");
-    // With no axis to fall outside of, spare teams would repeat the one job, and its updates.
+    // A full reduction has no outer axis whose bounds would mask extra teams, so they would repeat
+    // the one row and its updates.
     if (kernel_.outer.empty() && !is_free_) has_job_ = sym::less(index, jobs);
     kernel_.chunks ? write_chunk(index) : write_row(layout_.outer.locate(e_, index, {}));
     return e_.finish("reduce", clusters * team_.blocks, threads,
@@ -90,7 +93,8 @@ class RowWriter {
   /// Whether the block takes all of a row's units, and its threads take them column after column.
   bool is_in_order() const { return team_.blocks == 1 && team_.run == 1; }
 
-  // A thread's units lie a team apart, or a warp apart where that makes the distance a constant.
+  // A thread's units are a team's width apart. If that width is not constant, they are a warp apart
+  // instead, so that the distance is a constant.
   void place_units() {
     first_ = rank_;
     step_ = team_.threads * team_.blocks;
@@ -117,7 +121,7 @@ class RowWriter {
     e_.open("for (I {} = {}; {} < {}; ++{})", name, e_.text(chunk * length), name, e_.text(end),
             name);
     if (prefetches) {
-      // After the chunk's last row comes one outside the tensor, which loads nothing.
+      // After the chunk's last row, prefetch a row outside the tensor, which loads nothing.
       const Expr next =
           e_.define(format("{} + 1 < {} ? {} + 1 : {}", name, e_.text(end), name, e_.text(rows)));
       next_row_.load(points_of(layout_.outer.locate(e_, next, start)));
@@ -174,8 +178,8 @@ class RowWriter {
     }
   }
 
-  /// Only the turns at a row's ends need masks, so the others get a body of their own. In a scan
-  /// every thread must take the same path.
+  /// Only the iterations at a row's ends need masks, so the others get an unmasked copy of the
+  /// body. A scan does not, since all of its threads must take the same path.
   void write_turn(size_t stage, const std::vector<Sample>& samples,
                   const std::vector<Total>& totals) {
     const Expr units = layout_.inner[stage].units();
@@ -216,7 +220,8 @@ class RowWriter {
     if (!std::exchange(have_started_, true)) e_.line("await_starts();");
   }
 
-  /// Computes what is the same all along the row, and returns the thread's first unit in the loop.
+  /// Hoists the values that are invariant along the row, opens the loop, and returns the thread's
+  /// first unit in an iteration.
   Expr open_loop(size_t index, const std::vector<Position>& rows) {
     std::vector<Effect> effects = layout_.stages[index].effects;
     std::erase_if(effects, [&](const Effect& effect) { return is_online(effect); });
@@ -296,7 +301,7 @@ class RowWriter {
     for (auto& [name, effect, shift] : totals) {
       declare_array(name, identity(effect), rows);
       if (!is_online(effect)) continue;
-      // It is finite, so that minus infinity less this is still minus infinity.
+      // The shift starts finite, so that subtracting it from minus infinity does not give NaN.
       shift = e_.fresh("m");
       declare_array(shift, ir::Literal::of(ir::DType::F32, -FLT_MAX), rows);
     }
@@ -337,7 +342,8 @@ class RowWriter {
       e_.line("{} = {}({}, {});", name, op, name, e_.name(value));
   }
 
-  /// A partial result that registers cannot hold. No other thread touches its element.
+  /// Accumulates a partial result in memory, when registers cannot hold it. No other thread touches
+  /// its element.
   Access add_in_memory(Access store) {
     const sym::Cond has_begun = sym::less(0, row_in_chunk_);
     When when = store.when;
@@ -347,7 +353,8 @@ class RowWriter {
     return {store.slot, store.offset, store.when, {e_.select({has_begun}, sum, value)}};
   }
 
-  /// A thread reads back only what it put there itself. Returns the stores that this stage owes.
+  /// The first stage that needs a stashed load stores it in shared memory, and later stages read it
+  /// from there. A thread reads back only what it stored itself. Returns this stage's stores.
   std::vector<Access> use_stash(size_t stage, std::vector<Sample>& samples) {
     const Tiling& tiling = layout_.inner[stage];
     const int lanes = tiling.points() * layout_.outer.points();
@@ -400,7 +407,7 @@ class RowWriter {
     }
   }
 
-  /// Has the samples subtract the largest value so far, and scales an online sum to match.
+  /// Makes the samples subtract the running maximum, and rescales the online sum to match.
   void raise_shift(const Total& sum, size_t stage, size_t row, std::vector<Sample>& samples,
                    std::vector<Update>& updates) {
     const Id maximum = layout_.online_sums.at(sum.effect.slot);
@@ -429,7 +436,7 @@ class RowWriter {
     }
   }
 
-  // What lies past the row's end comes last, so it spoils nothing that is stored.
+  // Elements past the row's end come last in the scan, so they affect no stored result.
   void write_scan(const Total& carry, std::vector<Sample>& samples) {
     const ir::DType type = dtype(carry.effect);
     std::vector<Id> values;
@@ -488,7 +495,7 @@ class RowWriter {
     }
   }
 
-  /// Each block has its own totals by now.
+  /// Combines the blocks' totals, which must already have been computed within each block.
   void share_in_cluster(std::span<const Total> totals, size_t rows) {
     await_starts();
     std::vector<std::string> after_barrier;
@@ -505,7 +512,7 @@ class RowWriter {
     return e_.share(dtype(effect), scratch_elements(team_.columns, static_cast<int>(rows)));
   }
 
-  /// The statement that adds up what so many `threads` have published.
+  /// The statement that combines the values that `threads` threads have published.
   std::string collection(const std::string& name, const Effect& effect, int slot,
                          const std::string& threads) const {
     return format("collect<{}, {}>({}, b{}, {}, {});", combiner_name(*effect.combiner),
@@ -521,7 +528,7 @@ class RowWriter {
   Expr first_, step_;   // its units
   Expr row_in_chunk_;
   bool is_free_ = false;
-  bool have_started_ = false;  // whether the cluster's other blocks are known to
+  bool have_started_ = false;  // whether `await_starts` has been emitted
   std::optional<sym::Cond> has_job_;
   std::map<Id, std::vector<Id>> results_;  // by Row instruction, for each of the thread's rows
   std::map<Id, int> stash_;                // slots, by load

@@ -13,7 +13,7 @@ using kernel::Effect;
 using kernel::Instr;
 using kernel::Stage;
 
-// The scratch of this many columns side by side fills half a kilobyte for each word of a result.
+// For this many columns side by side, the scratch takes 512 bytes per word of a result.
 constexpr int kMostColumns = 8;
 constexpr int kFirstWithClusters = 90;
 
@@ -74,7 +74,7 @@ class Planner {
     if (team.keeps != Team::Keeps::Shared) layout_.stashed.clear();
     if (team.keeps == Team::Keeps::Nothing) team.unroll = std::min(team.unroll, streaming_unroll);
     if (team.keeps == Team::Keeps::Registers) {
-      // A second pass over registers costs less than scaling the sums would.
+      // A second pass over registers costs less than rescaling online sums would.
       layout_.stages = kernel_.stages;
       layout_.online_sums.clear();
       if (kernel_.chunks && lanes == 1) choose_prefetches();
@@ -106,7 +106,7 @@ class Planner {
     while (columns > 1 && columns * words_of(Effect::Kind::Reduce) > tuning().most_points)
       columns /= 2;
     layout_.outer = tile(e_, kernel_.outer, effects_of(kernel_.stages), {.most_lanes = columns});
-    // Partial results stay in registers from row to row, so their lanes must stay put too.
+    // Partial results stay in registers from row to row, so with chunks the lanes must not shift.
     const TilingOptions options{.most_lanes = kernel_.across ? 1 : 8,
                                 .may_shift = !kernel_.chunks && !layout_.running};
     for (const Stage& stage : kernel_.stages) {
@@ -119,7 +119,8 @@ class Planner {
            e_.dependence.of(id).size() == kernel_.outer.size() + stage.axes.size();
   }
 
-  /// As the groups of a channels-last image are. The first load of the row decides.
+  /// Detects rows that are interleaved in memory, as the groups of a channels-last image are. Only
+  /// the row's first load is examined.
   void find_interleaving(Job& job) const {
     for (size_t i = 0; i < kernel_.stages.size() && !kernel_.outer.empty(); ++i) {
       const Stage& stage = kernel_.stages[i];
@@ -142,7 +143,8 @@ class Planner {
     }
   }
 
-  /// Loads of the row itself that several stages need. Whatever repeats is in the cache anyway.
+  /// Finds the loads of the row itself that several stages need. Broadcast loads are left out,
+  /// since they stay in the cache.
   void find_reloads() {
     std::map<Id, size_t> first_needed;
     for (size_t i = 0; i < layout_.stages.size(); ++i) {
@@ -155,8 +157,8 @@ class Planner {
     }
   }
 
-  /// A row's own elements and numbers, as far as registers allow. Nothing may change them, and
-  /// their addresses must not come from other loads.
+  /// Prefetches a row's own elements and its per-row values, as far as registers allow. Their
+  /// buffers must not be written, and their addresses must not come from other loads.
   void choose_prefetches() {
     int spare = tuning().next_row_registers;
     for (size_t i = 0; i < kernel_.stages.size(); ++i) {
@@ -177,8 +179,9 @@ class Planner {
     }
   }
 
-  // A shifted row is a little longer in units than in elements. So that it needs its last unit
-  // almost, but not quite, shows that it fills the one before.
+  // A shifted row spans slightly more units than its elements fill. So needing the last unit does
+  // not quite prove that the earlier ones are full. Asking adds that fact, which removes their
+  // masks.
   void spare_masks() {
     const Team& team = layout_.team;
     for (const Tiling& tiling : layout_.inner) {
@@ -188,7 +191,7 @@ class Planner {
     }
   }
 
-  /// The registers that one point needs from one stage to the next, if nothing is done twice.
+  /// The registers that one point keeps live between stages, if nothing is recomputed.
   int words_held() const {
     const std::span stages(kernel_.stages);
     int most = 0;

@@ -1,4 +1,5 @@
-// The reduce schedule's choices: how rows are tiled, who takes them, and what is kept.
+// The reduce schedule's choices: how rows are tiled, which threads take them, and what is kept
+// between stages.
 #pragma once
 
 #include "cuda/online_sums.h"
@@ -15,7 +16,7 @@ struct RowLayout {
   /// By stage. Stages over the same axes are tiled alike, so a thread meets the same points again.
   std::vector<Tiling> inner;
   Team team;
-  /// The loads that wait in shared memory, each with the first stage that needs it.
+  /// The loads that are kept in shared memory, each with the first stage that needs it.
   std::map<Id, size_t> stashed;
   /// The loads that are made a row ahead, where a team takes a run of rows.
   std::set<Id> prefetched;

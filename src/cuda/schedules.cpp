@@ -26,7 +26,7 @@ bool needs_teams(const kernel::Kernel& kernel) {
          std::ranges::any_of(kernel.body, is_ordered);
 }
 
-/// Threads past the end of a side are told apart by its axes, so a side needs one.
+/// Threads past the end of a side are masked by the bounds of its axes, so each side needs an axis.
 void give_each_side_an_axis(kernel::Kernel& kernel, kernel::Tiles& tiles) {
   for (kernel::Side* side : {&tiles.rows, &tiles.columns}) {
     if (!side->empty()) continue;

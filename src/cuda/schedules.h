@@ -10,17 +10,19 @@
 
 namespace fusile::cuda {
 
-/// Points that have nothing to say to each other: each thread takes a few vectors of them.
+/// Independent points: each thread takes a few vectors of them.
 struct Map {
   int most_lanes;
 };
 Code write(Emitter& emitter, const Map& schedule);
 
-/// A scatter whose points that may meet all go to one thread, which takes them in order.
+/// A deterministic scatter: points that may collide all go to one thread, which takes them in
+/// order.
 struct OrderedScatter {};
 Code write(Emitter& emitter, const OrderedScatter& schedule);
 
-/// A map whose operands disagree on the fastest axis: each block turns a tile in shared memory.
+/// A map whose operands disagree on the fastest axis: each block transposes a tile in shared
+/// memory.
 bool tiles_fit(Emitter& emitter, const kernel::Transposes& transposes);
 Code write(Emitter& emitter, const kernel::Transposes& schedule);
 

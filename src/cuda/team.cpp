@@ -13,7 +13,7 @@ using Keeps = Team::Keeps;
 using sym::at_most;
 using sym::Expr;
 
-// So many units side by side fill a cache line.
+// This many adjacent units fill a cache line.
 constexpr int kLine = 8;
 constexpr int kColumnBlock = 256;
 // The shared memory that the driver takes for each block.
@@ -25,7 +25,7 @@ int power_of_two(int64_t least, int most) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(least, most))));
 }
 
-/// A size that the host works out, of which the prover need only know a lower bound.
+/// A symbol for a size that the host computes. The prover is told only its lower bound.
 Expr named(const Expr& size, int least, sym::Oracle& oracle) {
   if (size.is_constant()) return size;
   const Expr symbol = oracle.define(size);
@@ -42,10 +42,11 @@ Keeps place_for(const Job& job, const Team& team, int most_threads, sym::Oracle&
   return is_stashed ? Keeps::Shared : Keeps::Nothing;
 }
 
-/// The fewest blocks, from `least` on, whose shared memory holds the team's rows. If it can be
-/// done, each leaves room for another on its multiprocessor.
+/// The fewest blocks, from `least` on, whose shared memory holds the team's rows. If possible, each
+/// leaves room for a second block on its multiprocessor.
 std::optional<int> blocks_to_hold(const Job& job, int columns, int least, sym::Oracle& oracle) {
-  // Totals are added up twice, and a block's last turn may be far from full.
+  // Leave room for two scratch areas (block and cluster), and for a last iteration that is mostly
+  // empty.
   const int64_t spare = 2 * job.scratch_bytes + int64_t{kLargestTeam} * job.unit_stash_bytes;
   for (int blocks = least; blocks <= job.most_blocks && job.stash_bytes != 0; blocks *= 2) {
     const int neighbours = std::max(tuning().stashing_blocks, blocks < job.most_blocks ? 2 : 1);
@@ -55,7 +56,8 @@ std::optional<int> blocks_to_hold(const Job& job, int columns, int least, sym::O
   return std::nullopt;
 }
 
-// A block that took just one of these rows would use only a part of most sectors that it touches.
+// A team that takes several interleaved rows together. A block that took just one would use only
+// part of most sectors that it touches.
 std::optional<Team> team_for_interleaved_rows(const Job& job, sym::Oracle& oracle) {
   const int columns = job.interleaved_rows, period = std::lcm(job.run * columns, kWarp);
   if (columns == 1 || period > kLargestTeam ||
@@ -70,7 +72,7 @@ std::optional<Team> team_for_interleaved_rows(const Job& job, sym::Oracle& oracl
             .is_block = true,
             .unroll = job.most_unroll};
   if (oracle.ask(at_most(job.length, threads * team.unroll))) return team;
-  // With a block for each row, there are as many as there would be otherwise.
+  // A cluster with one block per row keeps the number of blocks unchanged.
   if (job.most_blocks < columns) return std::nullopt;
   const std::optional<int> holders = blocks_to_hold(job, columns, columns, oracle);
   team.keeps = holders ? Keeps::Shared : Keeps::Nothing;
@@ -92,8 +94,8 @@ Team team_for_columns(const Job& job, sym::Oracle& oracle) {
   return team;
 }
 
-// Any of the larger unrolls serves every length about as well, so the one that leaves the fewest
-// threads idle at the first call's length is taken.
+// All of the larger unrolls are about equally fast at any length. So choose, with no guard, the one
+// that leaves the fewest threads idle at the first call's length.
 int unroll_for(const Job& job, sym::Oracle& oracle) {
   const int64_t length = oracle.hint(job.length);
   const auto capacity = [&](int unroll) { return ceil_div(length, kWarp * unroll) * unroll; };
@@ -125,7 +127,8 @@ Team team_for_rows(const Job& job, sym::Oracle& oracle) {
     return team;
   }
 
-  // One warp has no other way to fit itself to the row, and only its last unit then needs a mask.
+  // A single warp can fit the row only by its unroll, so guard on the exact unroll. Only the last
+  // unit then needs a mask.
   if (oracle.ask(at_most(job.length, kWarp * job.most_unroll))) {
     team.threads = kWarp;
     team.unroll = 1;

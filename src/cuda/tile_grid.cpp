@@ -15,14 +15,14 @@ TileGrid::TileGrid(const kernel::Tiles& tiles, int tile_rows, const Expr& tile_c
       down_((kernel::count(tiles.rows) - 1) / tile_rows + 1),
       across_(tiles.holds_rows ? 1 : (kernel::count(tiles.columns) - 1) / tile_columns + 1) {}
 
-// With fewer, tiles of half the size still run in about one wave.
+// With fewer tiles, tiles of half the size would still run in about one wave.
 bool TileGrid::fills(const Gpu& gpu, sym::Oracle& oracle) const {
   return !tuning().shares_out_tiles || oracle.ask(sym::less(gpu.multiprocessors / 2, count()));
 }
 
-// Tiles are numbered down the columns of bands. Those that run at one time then cover a near
-// square, whose rows of A and columns of B stay in the second-level cache. Every divisor is the
-// same for the whole launch, so that none costs a division.
+// Tiles are numbered down the columns of horizontal bands. Tiles that run at the same time then
+// cover a near square, whose rows of A and columns of B stay in L2. Every divisor is
+// launch-invariant, so none needs a division instruction.
 Tile TileGrid::locate(Emitter& e, const Expr& number) const {
   const int height = tuning().band;
   Tile tile;
@@ -47,7 +47,8 @@ Tile TileGrid::locate(Emitter& e, const Expr& number) const {
   return tile;
 }
 
-// The slowest axis takes what is left, so a point past the end lies outside that one.
+// The slowest axis takes the remaining quotient, so a point past the end is out of range on that
+// axis.
 void place(Emitter& e, Position& position, const kernel::Side& side, const Expr& run, int length,
            int lane) {
   if (side.size() > 1 && length > 1 && !e.alignment.ask(side.back().extent, length))

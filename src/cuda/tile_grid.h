@@ -34,14 +34,14 @@ void place(Emitter& e, Position& position, const kernel::Side& side, const Expr&
 /// Asks for the alignment that joins the accesses of `length` neighbours along `var` into vectors.
 void ask_for_runs(Emitter& e, std::span<const kernel::Effect> effects, sym::Symbol var, int length);
 
-/// A sum that a lane holds: its point, and its place in the part that its warp holds.
+/// An accumulator that a lane holds: its point, and its place in the warp's part of the tile.
 struct HeldSum {
   Point point;
   Expr row, column;
 };
 
-/// The sums of a warp's 16 rows by `width` columns from `corner` on, as prelude/mma.cuh orders
-/// them.
+/// The accumulators of a warp's 16 rows by `width` columns from `corner` on, as prelude/mma.cuh
+/// orders them.
 std::vector<HeldSum> held_sums(Emitter& e, const kernel::Side& rows, const kernel::Side& columns,
                                const Tile& corner, int width);
 

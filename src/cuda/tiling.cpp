@@ -14,7 +14,8 @@ using kernel::Axis;
 using kernel::Effect;
 using kernel::Instr;
 
-/// An access as the kernel has it. The main ones vary along the most axes; the others repeat.
+/// One of the kernel's loads or stores. The main ones vary along the most axes; the others are
+/// broadcast.
 struct Stream {
   const kernel::Buffer* buffer;
   Expr offset;
@@ -71,7 +72,7 @@ class Tiler {
     return stride == Expr(1) || stride == Expr(-1);
   }
 
-  /// For each point. Loads from one buffer that a select chooses between count once.
+  /// Per point. Loads from one buffer that a select chooses between count once.
   int bytes_read() const {
     std::set<const kernel::Buffer*> selected;
     int bytes = 0;
@@ -123,7 +124,7 @@ class Tiler {
     }
   }
 
-  /// The offset of a unit's first point, with each variable counting units.
+  /// The offset of a unit's first point, with each loop variable counting units instead of points.
   Expr start_of(const Stream& stream) const {
     Expr start = stream.offset;
     for (size_t i = 0; i < tiling_.axes.size(); ++i) {
@@ -133,8 +134,8 @@ class Tiler {
     return stream.is_load ? without_constant(start) : start;
   }
 
-  // A load that is out by a constant, or by the place of a seam, comes in a few pieces or shares a
-  // neighbour's vector.
+  // Ignores a load's constant offset and the offset of a seam. Such a load is split into a few
+  // narrower ones, or shares a neighbour's vector.
   bool is_aligned(const Stream& stream, int width, bool may_ask) {
     Expr start = start_of(stream);
     if (stream.is_selected) start = start - parts_of(start)[0].coefficient;
@@ -144,7 +145,7 @@ class Tiler {
                    : e_.alignment.known(*stream.buffer, start) >= count;
   }
 
-  /// Finds out how wide those pieces can be.
+  /// Asks for the alignment that makes the narrower loads beyond a seam as wide as possible.
   void widen_pieces(const Stream& stream, int width) {
     int count = std::min({width, tiling_.points(), kVectorBytes / stream.bytes()});
     while (count > 1 && !e_.alignment.ask(*stream.buffer, start_of(stream), count)) count /= 2;
@@ -167,8 +168,9 @@ class Tiler {
     return true;
   }
 
-  // With a unit on both sides of every seam, no select is left, and what the sides share (as the
-  // halves of a rotation do) is loaded once.
+  // Cuts the last axis into equal parts at its seams. Each unit then has lanes on both sides of
+  // every seam, so the selects fold away, and shared loads (as in the halves of a rotary embedding)
+  // happen once.
   void cut_at_seams(int width) {
     // The extent and the seams that count are all whole multiples of `size`.
     const Expr& extent = last().extent;
@@ -191,7 +193,8 @@ class Tiler {
         e_.oracle.ask(sym::equal(*size * part % sector, 0)) &&
         e_.alignment.ask(*size * part, width)) {
       tiling_.parts = static_cast<int>(parts);
-      // The masks of an even number of parts divide the size by less than the count of units does.
+      // With an even number of parts, masks divide the size by a smaller factor than the unit count
+      // does. Tell the prover how the two quotients compare.
       for (int less = 2; less < width && !size->is_constant(); less *= 2)
         e_.oracle.imply(sym::at_most(*size / width * (width / less), *size / less));
     }
@@ -239,7 +242,7 @@ std::vector<Position> Tiling::locate(Emitter& emitter, const Expr& unit,
                           i == 1 && is_inside ? std::optional(counts[0]) : std::nullopt);
   }
   if (!axes.empty()) digits[0] = rest;
-  // So the mask needs no division.
+  // Test the bound on the unit's number instead, so that the mask needs no division.
   if (axes.size() > 1 && rest.varies()) {
     emitter.equate(sym::less(rest, counts[0]), sym::less(unit, units()));
   }

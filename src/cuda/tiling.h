@@ -10,17 +10,17 @@ struct Tiling {
   /// By axis: a unit's extent along it, and the number of units along it.
   std::vector<int> lanes;
   std::vector<Expr> counts;
-  /// The last axis is cut into so many equal parts, and a unit takes the same lanes of each.
+  /// The last axis is cut into this many equal parts, and a unit takes the same lanes of each.
   int parts = 1;
-  /// For rows that start anywhere in a vector: the offset at which they do. Units then follow
-  /// memory's alignment, so that a row's first and last stick out of it.
+  /// For rows that can start anywhere in a vector: the offset of a row's start. Units are then
+  /// aligned in memory, so a row's first and last units may extend outside it.
   std::optional<Expr> origin;
-  /// For a unit: the bytes that it reads from memory rather than from a cache, and its work.
+  /// Per unit: the bytes read from memory rather than from a cache, and the instruction cost.
   int bytes_read = 0, cost = 0;
 
   int points() const;
   Expr units() const { return sym::product(counts); }
-  /// How many units a thread should take at once to have `bytes` on their way.
+  /// How many units a thread should take at once to have `bytes` in flight.
   int units_for(int bytes) const;
   /// The points of a unit, in row-major order, each added to `outer`.
   std::vector<Position> locate(Emitter& emitter, const Expr& unit, const Position& outer) const;

@@ -3,8 +3,8 @@
 //
 // A tile's rows run along the last axis and are 32 words of the narrowest type long. In filling, a
 // thread takes a word's worth of neighbours along that axis, so that it writes whole words. The
-// threads of a warp write down a column, so each one's rows have their pieces in another order,
-// and neither direction meets a bank twice.
+// threads of a warp write down a column, so the rows are XOR-swizzled, and neither direction has
+// bank conflicts.
 #include <algorithm>
 
 #include "cuda/schedules.h"
@@ -136,7 +136,7 @@ class Transposer {
   std::vector<int> slots_;  // of the values' tiles
   int packed_ = 1;          // elements of the narrowest type in a word
   int columns_ = 0;
-  int writers_ = 0, run_ = 0;  // so many threads fill a column, each with a run of rows
+  int writers_ = 0, run_ = 0;  // `writers_` threads fill a column, each with `run_` rows
   Position corner_;            // in tiles
   Expr thread_;
 };

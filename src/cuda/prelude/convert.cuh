@@ -63,7 +63,8 @@ FS_INLINE f32 widen(f16 x) {
   return wide;
 }
 FS_INLINE f32 widen(f8e5m2 x) { return widen(f16{u16(x.bits << 8)}); }
-// With its fields moved into a float16's, only the exponent's bias is wrong, by 8.
+// Moves the fields into a float16. Only the exponent's bias is then wrong, by 8, which the
+// multiplication corrects.
 FS_INLINE f32 widen(f8e4m3 x) {
   const u32 magnitude = x.bits & 0x7f, sign = (x.bits & 0x80) << 8;
   return widen(f16{u16(sign | (magnitude == 0x7f ? 0x7e00 : magnitude << 7))}) * 256.0f;

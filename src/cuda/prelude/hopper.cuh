@@ -31,10 +31,11 @@ FS_INLINE void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// Lets the copy engine and the tensor cores see this thread's writes to shared memory.
+// Lets the tensor memory accelerator (TMA) and the tensor cores see this thread's writes to shared
+// memory.
 FS_INLINE void fence_for_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Where an address of this block's lies in the block of its cluster that has this rank.
+// Maps a shared memory address to the same location in the cluster's block `rank`.
 FS_INLINE u32 in_block(u32 rank, u32 address) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
@@ -52,7 +53,7 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
-  // The same for this barrier's like in any block of the cluster.
+  // Arrives at the corresponding barrier in the cluster's block `rank`.
   FS_INLINE void arrive_in(u32 rank) const {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(rank, address))
                  : "memory");
@@ -64,7 +65,8 @@ struct Barrier {
                  : "memory");
   }
 
-  // Returns once the phase of this parity is over. On a new barrier, that of parity 1 is.
+  // Returns once the phase of this parity is complete. On a new barrier, parity 1 counts as
+  // complete.
   FS_INLINE void wait(u32 parity) const {
     for (u32 is_over = 0; !is_over;) {
       asm volatile(
@@ -77,7 +79,7 @@ struct Barrier {
   }
 };
 
-// One matrix of a batch, as the copy engine sees it. x is the contiguous axis.
+// One matrix of a batch, as TMA sees it. x is the contiguous axis.
 struct Matrix {
   const TensorMap* map;
   i32 z;

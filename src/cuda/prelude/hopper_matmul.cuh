@@ -1,19 +1,20 @@
 // The parts of a matrix product on Hopper's tensor cores.
 //
-// One thread of the first warpgroup, the producer, copies slices of A and B into a ring of stages.
-// Each further warpgroup is a consumer: it multiplies 64 rows of the block's tile, and each of its
-// warps sends 16 of them out through the epilogue. Meanwhile the producer is already filling the
-// ring for the block's next tile. After the set-up, no barrier stops the whole block.
+// One thread of the first warpgroup, the producer, copies slices of A and B into a ring of pipeline
+// stages. Each further warpgroup is a consumer: it multiplies 64 rows of the block's tile, and each
+// of its warps runs the epilogue on 16 of them. Meanwhile the producer is already filling the ring
+// for the block's next tile. After the set-up, no barrier stops the whole block.
 //
 // A kernel supplies a Tiling: kRows, kColumns, kDepth, kStages, kElects, whether A and B are
 // contiguous along the depth (kADeep, kBDeep), `multiply`, which is one wgmma instruction, and:
 //
 //   kTakesTurns  Two consumers take the block's tiles alternately, so that one multiplies while
 //                the other is in its epilogue.
-//   kMulticast   This many blocks have tiles above each other. Each fetches part of B for all, so
-//                a stage is empty only once the consumers of all have released it.
+//   kMulticast   This many blocks have vertically adjacent tiles. Each fetches part of B for all,
+//                so a pipeline stage is empty only once all of their consumers have released it.
 //   kSplits      This many blocks have the same tile, and an equal part of its depth each.
-//   kPromotes    Each stage is summed from zero and then added to the sums by plain additions.
+//   kPromotes    Each pipeline stage is summed from zero, and then added to the accumulators by
+//                plain additions.
 #pragma once
 
 #include "hopper.cuh"
@@ -25,13 +26,13 @@ namespace fs::hopper {
 // Everything in shared memory has rows of 128 bytes, swizzled in groups of eight rows.
 constexpr int kRowBytes = 128, kGroupBytes = 8 * kRowBytes;
 constexpr int kSquareBytes = 64 * kRowBytes;  // 64 rows of A, or 64 columns of B
-constexpr int kSlabBytes = 16 * kRowBytes;    // a warp's results on their way out
+constexpr int kSlabBytes = 16 * kRowBytes;    // buffers a warp's results for a TMA store
 
-// A warp finishes a part of 16 rows and 64 columns at a time. Each lane holds 16 pairs of
+// A warp's epilogue handles a part of 16 rows and 64 columns at a time. Each lane holds 16 pairs of
 // neighbours: pair p of lane l is in row l / 4 + p % 2 * 8, from column l % 4 * 2 + p / 2 * 8 on.
 constexpr int kPartColumns = 64, kPairs = 16;
 
-// How wgmma finds a quarter of a stage's depth, in an operand at `address`.
+// The wgmma descriptor for one quarter of a pipeline stage's depth, of the operand at `address`.
 template <bool kDeep>
 FS_INLINE u64 describe(u32 address, int quarter) {
   constexpr u64 kSwizzled = u64(1) << 62, kGroupStride = u64(kGroupBytes / 16) << 32;
@@ -48,7 +49,7 @@ class Block {
   static constexpr int kCluster = kMulticast * kSplits;
   static constexpr int kABytes = Tiling::kRows * kRowBytes;
   static constexpr int kStageBytes = kABytes + Tiling::kColumns * kRowBytes;
-  // Shared memory holds the stages, two slabs for each consumer warp, and the barriers.
+  // Shared memory holds the pipeline stages, two slabs for each consumer warp, and the barriers.
   static constexpr int kSlabs = kStages * kStageBytes;
   static constexpr int kBarriers = kSlabs + kConsumers * 4 * 2 * kSlabBytes;
 
@@ -106,7 +107,7 @@ class Block {
     }
   }
 
-  // The block must outlast the arrivals of other blocks' consumers.
+  // Keeps the block alive until other blocks' consumers have arrived at its barriers.
   FS_INLINE void finish_producer() {
     if constexpr (kMulticast > 1) {
       for (int i = 0; i < kStages; ++i, advance()) empty(stage_).wait(parity_ ^ 1);
@@ -127,9 +128,9 @@ class Block {
     else sum_all_stages(sums, steps);
   }
 
-  // Each warp's sums go to one of the blocks that split the depth, which adds them in the order of
-  // their ranks. Returns whether that is this block. The first barrier frees the rings to hold
-  // them.
+  // Each warp's accumulators go to one of the blocks that split the depth, which adds them in rank
+  // order. Returns whether that is this block. They are received in the ring, which the first
+  // barrier makes safe to overwrite.
   template <class Sum, int N>
   FS_INLINE bool add_splits(Sum (&sums)[N]) const {
     constexpr u32 kQuadBytes = 32 * 16, kWarpBytes = N / 4 * kQuadBytes;
@@ -195,8 +196,8 @@ class Block {
     parity_ ^= 1;
   }
 
-  // Steps over the stages of the other consumer's tile, once that has seen them all fill. Only the
-  // first consumer's first tile has none before it.
+  // Skips the pipeline stages of the other consumer's tile, once that consumer has seen them all
+  // fill. Only the first consumer's first tile has nothing to skip.
   FS_INLINE void await_turn(i32 steps) {
     if constexpr (Tiling::kTakesTurns) {
       const u32 others = consumer() + tiles_++;
@@ -225,7 +226,8 @@ class Block {
     end_multiplies();
   }
 
-  // The tensor cores always have the next stage queued before the last one is awaited and freed.
+  // Queues each pipeline stage's multiplies before waiting for and releasing the previous stage, so
+  // that the tensor cores stay busy.
   template <class Sum, int N>
   FS_INLINE void sum_all_stages(Sum (&sums)[N], i32 steps) {
     u32 previous = 0;
@@ -258,7 +260,7 @@ class Block {
     pass_turn();
   }
 
-  // A wait for multiplies speaks only for its own warp, so each warp arrives once in each block.
+  // Waiting for multiplies covers only the calling warp, so every warp arrives once in each block.
   FS_INLINE void release(u32 stage) const {
     if constexpr (kMulticast > 1) {
       if (threadIdx.x % 32 < kMulticast) empty(stage).arrive_in(threadIdx.x % 32);
@@ -306,7 +308,7 @@ class Block {
   }
 
   const u32 memory_, warp_;
-  u32 stage_ = 0, parity_ = 0;  // The ring keeps turning from one tile to the next.
+  u32 stage_ = 0, parity_ = 0;  // These carry over from one tile to the next.
   u32 slab_ = 0, tiles_ = 0;
 };
 

@@ -25,7 +25,8 @@ FS_INLINE T checked_divisor(T divisor, bool is_used) {
   return divisor;
 }
 
-// A positive divisor that is the same for the whole launch. The host works out the rest.
+// A positive divisor that is the same for the whole launch. The host computes the multiplier and
+// the shift.
 template <class I>
 struct Divisor {
   Bits<I> value, multiplier, shift;
@@ -65,7 +66,7 @@ FS_INLINE I signed_modulo(I a, i64 constant) {
   return a - signed_quotient(a, constant) * I(constant);
 }
 
-// These take anything.
+// These take operands of any sign, and a divisor of 0.
 template <class A, class B>
 FS_INLINE auto floor_mod(A a, B b) {
   const auto rest = rem<decltype(a + b)>(a, b);

@@ -38,7 +38,7 @@ FS_INLINE void store(T* address, Vec<T, N> vector) {
   *reinterpret_cast<Vec<T, N>*>(address) = vector;
 }
 
-// For a vector that sticks out of its tensor: these touch only the elements that are wanted.
+// For a vector that extends outside its tensor: these access only the elements whose flag is set.
 template <class T, class... Flags>
 FS_INLINE Vec<T, sizeof...(Flags)> load_some(const T* address, Flags... wanted) {
   Vec<T, sizeof...(Flags)> vector{};
@@ -54,7 +54,7 @@ FS_INLINE void store_some(T* address, Vec<T, N> vector, Flags... wanted) {
 }
 
 // An address that other threads may store to as well. Plain stores would be a race, which the
-// memory model leaves undefined. Of volatile ones, one value remains.
+// memory model leaves undefined. With volatile stores, one of the values wins.
 template <class T>
 FS_INLINE volatile T* contended(T* address) {
   return address;

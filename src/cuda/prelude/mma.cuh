@@ -1,8 +1,8 @@
 // A warp's part of a product, by the instruction that suits its type.
 //
-// Whichever that is, the sums lie as the tensor cores have them. They come in fours, each for 16
-// rows by 8 columns: sum s of lane l is in row l / 4 + s / 2 * 8 and column l % 4 * 2 + s % 2.
-// The fours run along the columns first.
+// The accumulators always have the tensor cores' layout. They come in fragments of four, each for
+// 16 rows by 8 columns: accumulator s of lane l is in row l / 4 + s / 2 * 8 and column l % 4 * 2 +
+// s % 2. The fragments run along the columns first.
 #pragma once
 
 #include "ops.cuh"
@@ -17,13 +17,14 @@ namespace fs {
 #define FS_MMA_OF(Left, Right, name, kind) \
   if constexpr (kSame<A, Left> && kSame<B, Right>) FS_MMA(name, kind)
 
-// Bytes 2 * half and the next, as a pair of float16, which holds every 8-bit float.
+// Widens bytes 2 * half and 2 * half + 1 to a pair of float16, which holds every 8-bit float
+// exactly.
 template <class T>
 FS_INLINE u32 widen_pair(u32 word, int half) {
   return narrow_pair<f16>(widen(T{u8(word >> 16 * half)}), widen(T{u8(word >> 16 * half + 8)}));
 }
 
-// One four, over 32 bytes of depth.
+// Updates one fragment of four accumulators, over 32 bytes of depth.
 template <class A, class B, class Sum>
 FS_INLINE void mma(Sum* total, const u32 (&a)[4], u32 b0, u32 b1) {
   if constexpr (!kNarrow<A> || sizeof(A) > 1) {
@@ -37,7 +38,8 @@ FS_INLINE void mma(Sum* total, const u32 (&a)[4], u32 b0, u32 b1) {
     FS_MMA_OF(u8, u8, "m16n8k32.row.col.s32.u8.u8.s32", "+r");
   } else {
 #if __CUDA_ARCH__ >= 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
-    // These keep fewer bits of a sum than float32 has, so each starts from zero.
+    // These instructions accumulate with fewer bits than float32, so each starts from zero and is
+    // added in float32.
     f32 sums[4] = {};
     FS_MMA_OF(f8e4m3, f8e4m3, "m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
     FS_MMA_OF(f8e4m3, f8e5m2, "m16n8k32.row.col.f32.e4m3.e5m2.f32", "+f");
@@ -67,8 +69,8 @@ FS_INLINE void load_operand(u32 (&words)[4], S slice, int i, int k) {
   }
 }
 
-// Each of these adds the product of two slices to the sums of kRows from `row` on, and of kColumns
-// from `column` on. Both are multiples of 16.
+// Each of these adds the product of two slices to the accumulators of kRows rows from `row` on, and
+// kColumns columns from `column` on. Both counts are multiples of 16.
 template <int kRows, int kColumns, class Sum, class A, class B>
 FS_INLINE void multiply_by_mma(Sum* sums, A a, B b, int row, int column) {
 #pragma unroll
@@ -88,7 +90,7 @@ FS_INLINE void multiply_by_mma(Sum* sums, A a, B b, int row, int column) {
   }
 }
 
-// What brings a sum of exp(x - old) to one of exp(x - peak).
+// The factor that turns a sum of exp(x - old) into a sum of exp(x - peak).
 template <class T>
 FS_INLINE T rescaling(T old, T peak) {
   return old == peak ? T(1) : exp(old - peak);
@@ -121,7 +123,7 @@ FS_INLINE void multiply_by_double_mma(f64* sums, A a, B b, int row, int column) 
   }
 }
 
-// For float32 with all of its bits, which no tensor core takes.
+// For float32 at full precision, which no tensor core supports.
 template <int kRows, int kColumns, class A, class B>
 FS_INLINE void multiply_by_fma(f32* sums, A a, B b, int row, int column) {
   const int lane = threadIdx.x % 32;

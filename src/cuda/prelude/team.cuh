@@ -29,8 +29,8 @@ template <class Combiner, class T>
 FS_INLINE void combine_atomically(T* address, T value) {
   Bits<T>* const word = reinterpret_cast<Bits<T>*>(address);
   if constexpr (kSame<Combiner, Add> && kFloat<T>) {
-    // The float32 instruction flushes subnormals. A term this large absorbs one, and cannot cancel
-    // to one.
+    // The float32 instruction flushes subnormals, so it is used only for a large term. Such a term
+    // absorbs a subnormal, and cannot cancel to one.
     if (sizeof(T) == 8 || fabsf(value) >= 0x1p-100f) return void(atomicAdd(address, value));
   } else if constexpr (kSame<Combiner, Add>) {
     return void(atomicAdd(word, bits_of(value)));
@@ -45,8 +45,8 @@ FS_INLINE void combine_atomically(T* address, T value) {
   } while (seen != expected && combined(seen) != seen);
 }
 
-// N separate reductions. Among each `size` neighbouring threads, those that are a multiple of
-// `Columns` apart are all left with their total.
+// N separate reductions. Within each group of `size` neighbouring threads, those that are a
+// multiple of `Columns` apart are combined, and each of them gets the total.
 template <class Combiner, int Columns, class T, int N>
 FS_INLINE void reduce_in_warp(T (&values)[N], int size) {
 #pragma unroll
@@ -57,7 +57,7 @@ FS_INLINE void reduce_in_warp(T (&values)[N], int size) {
   }
 }
 
-// The same for a whole block, in two halves with a barrier between them.
+// The same for a whole block: `publish`, then a barrier, then `collect`.
 template <class Combiner, int Columns, class T, int N>
 FS_INLINE void publish(T (&values)[N], T* scratch) {
   reduce_in_warp<Combiner, Columns>(values, kWarp);
@@ -83,9 +83,9 @@ FS_INLINE void collect(T (&values)[N], const T* scratch, u32 size, T identity) {
   reduce_in_warp<Combiner, Columns>(values, kReaders);
 }
 
-// Those two take thread t to work on column t % Columns. Where it works on column
-// t / Run % Columns, each `Columns` neighbours first deal their values out among themselves, and
-// each thread afterwards takes its own column's total.
+// The reductions above assume that thread t works on column t % Columns. If it works on column t /
+// Run % Columns instead, `deal_out` first redistributes the values among each `Columns` neighbours,
+// and `take_column` afterwards fetches the total of the thread's own column.
 template <class Combiner, int Columns, int Run, class T, int N>
 FS_INLINE void deal_out(T (&values)[N], T identity) {
 #pragma unroll
@@ -112,12 +112,13 @@ FS_INLINE void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// The same in two halves, to learn that the other blocks have started and so have shared memory.
+// The same barrier in two halves, to learn that the other blocks have started and so have shared
+// memory.
 FS_INLINE void announce_start() { asm volatile("barrier.cluster.arrive.relaxed;"); }
 FS_INLINE void await_starts() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 // Puts a block's totals into the scratch of each block of its cluster, where `collect` finds them
-// as if each block were a warp. A block must have a warp for each.
+// as if each block were a warp. A block must have at least `Blocks` warps.
 template <int Columns, int Blocks, class T, int N>
 FS_INLINE void publish_to_cluster(T (&values)[N], T* scratch) {
   const u32 warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
@@ -139,14 +140,14 @@ FS_INLINE bool any_in_block(bool own, i32* flags) {
 }
 
 // Each of `size` threads holds N neighbouring elements, which follow those of the thread before it.
-// Makes them running totals that go on from `carry`, and moves `carry` past the last thread's.
-// Only a team that is a whole block has scratch.
+// Replaces them by an inclusive scan that starts from `carry`, and updates `carry` to the last
+// thread's total. Only a team that is a whole block has scratch.
 template <class Combiner, class T, int N>
 FS_INLINE void scan(T (&values)[N], T& carry, int size, T* scratch = nullptr) {
 #pragma unroll
   for (int i = 1; i < N; ++i) values[i] = Combiner::apply(values[i - 1], values[i]);
   const int lanes = size < kWarp ? size : kWarp, lane = threadIdx.x & (lanes - 1);
-  T through = values[N - 1];  // the total of this warp's threads up to and with this one
+  T through = values[N - 1];  // the inclusive scan over this warp's threads
 #pragma unroll
   for (int distance = 1; distance < kWarp; distance *= 2) {
     if (distance >= lanes) break;
@@ -155,7 +156,7 @@ FS_INLINE void scan(T (&values)[N], T& carry, int size, T* scratch = nullptr) {
   }
   T before = carry;
   if (size > kWarp) {
-    __syncthreads();  // until the last exchange has been read
+    __syncthreads();  // waits until the previous exchange has been read
     if (lane == kWarp - 1) scratch[threadIdx.x / kWarp] = through;
     __syncthreads();
 #pragma unroll 1
