@@ -1,5 +1,5 @@
-// Chooses how a kernel with contractions is cut into blocks, and how threads share those out.
-// Whatever follows from the sizes alone is a formula in them, so that it adds no guard.
+// Chooses how a kernel with contractions is cut into blocks, and how those are divided among
+// threads. A choice that depends only on sizes is a formula over them, so that it adds no guard.
 #include <algorithm>
 
 #include "cpu/packing.h"
@@ -13,8 +13,9 @@ namespace {
 using kernel::Contraction;
 using kernel::Operand;
 
-/// Registers are filled along the columns, so those had better be the longer side. But windows of
-/// an image that are gathered a row at a time would then have to be transposed as well.
+/// Vectors run along the columns, so a result with few columns is transposed. That is mostly
+/// avoided if A is image windows that are gathered a row at a time, since they would have to be
+/// transposed too.
 void transpose_if_narrow(const kernel::Kernel& kernel, kernel::Tiles& tiles, sym::Oracle& oracle) {
   const Contraction& c = tiles.contractions[0];
   const auto is_divided = [&](Id id) {
@@ -31,7 +32,8 @@ void transpose_if_narrow(const kernel::Kernel& kernel, kernel::Tiles& tiles, sym
   transpose(tiles);
 }
 
-/// The least power of two that the rows do not exceed, if they are few.
+/// A bound on the rows, or 0 if there are too many to decode: their number if it is constant, and
+/// otherwise the next power of two.
 int few_rows(const Expr& rows, sym::Oracle& oracle) {
   if (!oracle.ask(sym::at_most(rows, tuning().decoded_rows))) return 0;
   int bound = static_cast<int>(rows.constant().value_or(1));
@@ -80,7 +82,7 @@ class Chooser {
     oracle_.imply(sym::at_most(least, name));
     return name;
   }
-  /// As 1 or 0.
+  /// 1 if a < b, and otherwise 0, with no guard.
   Expr is_less(const Expr& a, const Expr& b) { return named(min(max(b - a, 0), 1), 0); }
   Expr select(const Expr& flag, const Expr& a, const Expr& b) {
     return named(flag * a + (1 - flag) * b, 1);
@@ -93,9 +95,9 @@ class Chooser {
     return blocks_.packed_once.size() == blocks_.tiles.contractions.size();
   }
 
-  /// Threads share out the rows if there are more than this. They then all pack B, which costs more
-  /// than reading A, unless it is packed already. Other kernels share out rows too, so each thread
-  /// also finds its part of A in its own cache, and leaves its part of the result there.
+  /// Threads divide the rows if there are more rows than this. Every thread then packs B, which
+  /// costs more than reading A, unless B is packed already. Other kernels divide rows too, so each
+  /// thread also finds its part of A in its own cache, and leaves its part of the result there.
   Expr weight_of_b() const {
     if (!is_all_packed()) return 2 * columns_;
     const Expr depth = blocks_.tiles.contractions[0].terms;
@@ -130,7 +132,7 @@ class Chooser {
       blocks_.rows = {most, most};
       has_fixed_blocks_ = true;
     }
-    // A block spans the side along which it would otherwise compute a nested contraction again.
+    // A block spans a whole side if cutting that side would recompute a nested contraction.
     if (blocks_.tiles.holds_rows || any([](auto& c) {
           return !c.a.nested.empty() || !c.folds.empty() || !c.cross_sums.empty();
         })) {
@@ -145,7 +147,8 @@ class Chooser {
     }
   }
 
-  /// The steps that a block takes may follow from its place, so that must not follow the threads.
+  /// Fixes the block size of a masked or streamed operand. The depth steps that a block takes can
+  /// depend on its position, so its position must not depend on the number of threads.
   void fix_if_masked(const Operand& operand, ByBlocks::Cut& cut, bool is_streamed) {
     if (operand.mask.is_empty() && !is_streamed) return;
     cut.item = cut.block =
@@ -153,7 +156,8 @@ class Chooser {
     has_fixed_blocks_ = true;
   }
 
-  /// Keeps each B that is small enough, if there are more `rows` than `few`. Returns 1 if all are.
+  /// Keeps a packed copy of each B that is small enough, if `rows` exceeds `few`. Returns 1 if all
+  /// are kept.
   Expr keep_packed(const std::vector<Contraction>& all, const Expr& rows, const Expr& few,
                    const Expr& columns) {
     Expr keeps_all = 1;
@@ -174,8 +178,9 @@ class Chooser {
     return keeps_all;
   }
 
-  /// A thread can take over some lines of another's items if it then packs and computes nothing
-  /// twice. Otherwise it can only take whole points of the batch.
+  /// Sets the grain in which threads take work. A thread may take lines of another's items only if
+  /// it then packs and computes nothing twice. Otherwise it may take only whole points of the
+  /// batch.
   void share_out() {
     const auto is_read_in_place = [](const Contraction& c) {
       return c.a.matrix && c.a.matrix->depth_stride == 1 &&
@@ -191,7 +196,7 @@ class Chooser {
     blocks_.grain =
         select(by_rows, across * select(keeps_b, 1, down), down * (reads_a ? 1 : across));
     if (blocks_.finishes_tiles || blocks_.rows.item == rows_) return;
-    // Tall blocks only serve to pack B less often.
+    // Tall blocks help only by packing B less often.
     Expr rows = select(keeps_b, tuning().kept_rows, blocks_.rows.block);
     if (blocks_.tiles.holds_rows)
       rows = min(rows, max(tuning().held_sums / columns_ / kBand, 1) * kBand);

@@ -12,7 +12,7 @@ using kernel::Contraction;
 
 namespace {
 
-/// The edges of a mask are moved out to multiples of this.
+/// A mask's edges are rounded outwards to multiples of this.
 constexpr int64_t kWholeVectors = 16;
 
 }  // namespace
@@ -28,7 +28,7 @@ Span ContractionWriter::Slice::loops() const {
   return {order.loops, begin / order.phases, end / order.phases, most, run};
 }
 
-// Rows a power of two apart would compete for one cache set, so they get a line more.
+// Rows a power of two apart would compete for one cache set, so each is padded by a cache line.
 ContractionWriter::Tile ContractionWriter::add_tile(ir::DType dtype, const Expr& rows,
                                                     const Expr& columns) {
   const int64_t line = 64 / ir::bytes(dtype);
@@ -49,7 +49,7 @@ Id ContractionWriter::at_term(Id value, const Slice& slice, int phase,
   return kernel::Rewriter(f_.kernel.body, f_.builder, position, f_.facts)(value);
 }
 
-// Lanes follow the operand's memory. The routine turns the tile around if it has to.
+// Lanes run along the operand's contiguous axis. The routine transposes the tile if it has to.
 std::map<Id, ContractionWriter::Tile> ContractionWriter::fill(const std::vector<Id>& values,
                                                               bool is_deep, const Span& span,
                                                               const Slice& slice) {
@@ -192,7 +192,7 @@ void ContractionWriter::multiply(const Contraction& c, const Span& rows, const S
   const std::string a = !folds.empty()          ? stream(rows, columns, slice, sums, folds)
                         : !c.cross_sums.empty() ? cross(rows, slice)
                                                 : operand(c.a, rows, slice);
-  // A packed copy has the terms in their own order, and in whole words.
+  // A packed copy has the terms in their natural order, and in whole words.
   const int terms = dot_instruction(c.a.dtype, c.b.dtype).terms;
   const bool fits_copy = order.phases == 1 && sym::divide_exactly(slice.most, terms);
   const bool has_copy = (c.a.matrix && c.b.matrix) || fits_copy;
@@ -210,8 +210,8 @@ void ContractionWriter::multiply(const Contraction& c, const Span& rows, const S
     results.replace(c.folds[i], f_.load(folds[i], rows.place()));
 }
 
-// Each sum is a dot product with lanes along the depth. A few columns go side by side, so that each
-// vector of a row serves them all. Rows and columns past the end repeat the last one.
+// Each result is a dot product with lanes along the depth. A few columns are computed together, so
+// that they share each loaded vector of a row. Rows and columns past the end repeat the last one.
 Id ContractionWriter::decode(const Contraction& c, const Span& rows, const Span& columns,
                              int most_rows) {
   const int side_by_side =
@@ -251,7 +251,7 @@ Id ContractionWriter::decode(const Contraction& c, const Span& rows, const Span&
   const int width = natural_width(f_, products, order.loops.back().var);
   for (int slot = 0; slot < most_rows * side_by_side; ++slot)
     f_.out.line("V<{}, {}> part{}{};", type_name(c.dtype), width, slot, "{}");
-  // Where columns follow each other in memory, the next ones lie that many depths ahead.
+  // If columns are consecutive in memory, the next group starts `side_by_side` depths ahead.
   Lookahead ahead{.var = order.loops[0].var,
                   .steps = order.loops[0].extent * side_by_side,
                   .slots = buffers_read_along(f_.kernel, products, order.loops[0].var),

@@ -1,4 +1,4 @@
-// Writes the code that leaves a block of a contraction's sums in scratch.
+// Writes the code that computes a block of a contraction's accumulators in scratch.
 #pragma once
 
 #include "cpu/depth_order.h"
@@ -9,25 +9,28 @@ namespace fusile::cpu {
 
 class ContractionWriter {
  public:
-  /// It must be the first to take scratch.
+  /// Must be constructed before anything else allocates scratch.
   ContractionWriter(Function& function, const ByBlocks& schedule);
 
   /// Operands that are not in memory are computed into tiles, a slice of the depth at a time, and a
-  /// routine multiplies. `results` learns the loads of the present point's sum and folds.
+  /// routine multiplies. `results` is set to rewrite the contraction and its folds to loads of
+  /// their values at the current point.
   void multiply(const kernel::Contraction& contraction, const Span& rows, const Span& columns,
                 kernel::Rewriter& results);
-  /// For at most `most_rows`, with columns that are computed in registers. Returns that load.
+  /// For at most `most_rows` rows, with B computed in registers. Returns the load of the current
+  /// point's accumulator.
   Id decode(const kernel::Contraction& contraction, const Span& rows, const Span& columns,
             int most_rows);
-  /// In contraction_quantised.cpp. Returns that load too.
+  /// In contraction_quantised.cpp. Returns the load of the current point's accumulator.
   Id multiply_quantised(const kernel::Contraction& contraction, const Span& rows,
                         const Span& columns, const QuantisedOperands& operands);
 
-  /// These come before and after the blocks of a run. `multiply` adds to the sums.
+  /// These come before and after the blocks of a run. `multiply` adds to the cross sums'
+  /// accumulators.
   void clear_cross_sums(const kernel::Contraction& contraction);
   void store_cross_sums(const kernel::Contraction& contraction);
 
-  /// For operands that both are in memory: the arguments that `matmul::multiply` starts with.
+  /// The leading arguments of `matmul::multiply`, when both operands are in memory.
   std::string call_arguments(const kernel::Contraction& contraction, const Span& rows,
                              const Span& columns);
 
@@ -37,7 +40,7 @@ class ContractionWriter {
     int slot;
     Expr pitch;
   };
-  /// Some of a contraction's terms, as places in an order.
+  /// A range of a contraction's terms, given as places in a DepthOrder.
   struct Slice {
     const kernel::Contraction& contraction;
     const DepthOrder& order;
@@ -48,7 +51,7 @@ class ContractionWriter {
 
   Tile add_tile(ir::DType dtype, const Expr& rows, const Expr& columns);
   Id load(const Tile& tile, const Span& rows, const Span& columns);
-  /// A value at one of the terms of the order's present point.
+  /// `value` at term `phase` of the order's current point.
   Id at_term(Id value, const Slice& slice, int phase, const sym::Substitution& others = nullptr);
   /// A tile for each value, all in one sweep.
   std::map<Id, Tile> fill(const std::vector<Id>& values, bool is_deep, const Span& span,
@@ -56,19 +59,22 @@ class ContractionWriter {
   /// Opens the loop over the slices of a contraction that are not masked.
   Slice open_slices(const kernel::Contraction& contraction, const DepthOrder& order,
                     const Span& rows, const Span& columns);
-  /// `results` learns the loads of an operand's nested sums.
+  /// Computes an operand's nested contractions, and sets `results` to rewrite them to loads.
   void multiply_nested(const kernel::Operand& operand, const Span& span, const Slice& slice,
                        kernel::Rewriter& results);
 
   // In contraction_streamed.cpp.
-  /// The slice as one more axis of a row, and the position along the depth at its present point.
+  /// A new axis over the slice's terms, and the depth position at its current point.
   std::pair<Axis, Expr> as_row(const Slice& slice);
-  /// A multiple of `unit` after which the slice is masked, or its end. Skips one that all is.
+  /// Trims the slice's masked tail, in multiples of `unit`, and returns the new end. The generated
+  /// code skips a slice that is fully masked.
   Expr unmasked_end(Id test, const Span& span, const Slice& slice, const Expr& unit);
-  /// Sets the sums and the folds to those of no terms. Returns where each fold is kept.
+  /// Initialises the accumulators and the folds to their identities. Returns each fold's scratch
+  /// slot.
   std::vector<int> clear(const kernel::Contraction& contraction, const Tile& sums,
                          const Span& rows);
-  /// Fills the first operand's tile and updates the folds, and scales the sums to their maximum.
+  /// Fills the first operand's tile, updates the folds, and rescales the accumulators to the new
+  /// maximum.
   std::string stream(const Span& rows, const Span& columns, const Slice& slice, const Tile& sums,
                      const std::vector<int>& folds);
 
@@ -81,14 +87,14 @@ class ContractionWriter {
   std::string cross(const Span& rows, const Slice& slice);
 
   // In contraction_quantised.cpp.
-  /// Stores a float32 that is the same along the depth for each row, and returns where.
+  /// Stores, for each row, a float32 that is invariant along the depth, and returns their address.
   std::string for_each_row(Id value, const kernel::Contraction& contraction, const Span& rows);
 
   /// These give the initialiser of a `matmul::Matrix`.
   std::string as_matrix(const Tile& tile, bool is_deep);
   std::string operand(const kernel::Operand& operand, const Span& span, const Slice& slice);
   std::string in_place(const kernel::Matrix& matrix, const Span& span, const Expr& first_term);
-  /// And this that of a `matmul::PackedCopy`.
+  /// The initialiser of a `matmul::PackedCopy`.
   std::string packed_copy(const kernel::Contraction& contraction, const Span& columns,
                           const Expr& first_term);
   std::string routine(ir::DType a, ir::DType b);

@@ -1,5 +1,6 @@
-// Cross sums: each slice of a contraction's first operand has siblings that are multiplied turned
-// around, and added to sums that the thread keeps for a whole run of blocks.
+// Cross sums. With each slice of a contraction's first operand, the cross sums' operands are
+// computed too. They are multiplied transposed, into accumulators that the thread keeps for a whole
+// run of blocks.
 #include <algorithm>
 
 #include "cpu/contraction.h"

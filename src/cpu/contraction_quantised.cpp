@@ -26,7 +26,8 @@ Id ContractionWriter::multiply_quantised(const kernel::Contraction& c, const Spa
   f_.out.line("matmul::QuantisedProduct product{};", "{}");
   Id a = c.a.value;
   if (const std::optional<kernel::Quantised>& q = operands.a) {
-    // The routine takes signed bytes, so other codes are moved, and their zero point with them.
+    // The routine takes signed bytes, so other codes are offset into that range, along with their
+    // zero point.
     const int64_t moved =
         q->lowest >= -128 && q->lowest + (1 << q->bits) <= 128 ? 0 : q->lowest + 128;
     const Id by = b.constant(ir::Literal::of_integer(DType::I32, moved));

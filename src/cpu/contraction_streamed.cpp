@@ -27,7 +27,7 @@ std::pair<Axis, Expr> ContractionWriter::as_row(const Slice& slice) {
   return {axis, slice.begin + axis.var};
 }
 
-// It looks no further than the first row that is unmasked near the end.
+// Stops scanning rows as soon as one is unmasked in the slice's last `unit`.
 Expr ContractionWriter::unmasked_end(Id test, const Span& span, const Slice& slice,
                                      const Expr& unit) {
   kernel::Builder& b = f_.builder;
@@ -86,7 +86,7 @@ std::string ContractionWriter::stream(const Span& rows, const Span& columns, con
   kernel::Rewriter along(f_.kernel.body, b, in_row, f_.facts);
 
   Stage first{{axis}}, second{{axis}}, last;
-  Id factor = 0;  // from the old maximum to the new
+  Id factor = 0;  // rescales from the old maximum to the new
   for (int i = 0; i < folds.size(); ++i) {
     const kernel::Instr fold = b[c.folds[i]];
     const auto apply = [&](Op op, std::vector<Id> args) {

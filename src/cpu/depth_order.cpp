@@ -10,7 +10,8 @@ namespace {
 /// A 32-bit word holds this many values of four bits.
 constexpr int64_t kMostPhases = 8;
 constexpr int64_t kShortestVector = 4;
-/// The widest vector of sums, and the most terms that a tile's depth is rounded up to.
+/// The lanes of the widest accumulator vector, and the largest group that a tile's depth is rounded
+/// up to.
 constexpr int64_t kRun = 16, kLargestGroup = 1024;
 
 /// What `var` itself is divided by somewhere in `index`.
@@ -46,7 +47,8 @@ DepthOrder::DepthOrder(Function& f, const kernel::Contraction& c) : DepthOrder(f
   if (loops.size() == 1 || !can_group(loops.back().extent)) return;
   group = loops.back().extent;
   if (group.constant().value_or(INT64_MAX) > kMostPhases) return;
-  // Such as the channels of one group of a convolution, which fill a short vector as they lie.
+  // No interchange if both operands are contiguous along the last loop and it fills a short vector,
+  // as the channels of one group of a convolution do.
   const auto follows_memory = [&](const Expr& index) {
     return sym::stride_of(in_digits(index), loops.back().var) == Expr(1);
   };

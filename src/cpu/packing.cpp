@@ -10,7 +10,7 @@ namespace fusile::cpu {
 
 std::optional<FrozenMatrices> to_pack_once(const kernel::Kernel& kernel, const kernel::Tiles& tiles,
                                            const kernel::Contraction& c, sym::Oracle& oracle) {
-  // Masked blocks need not start at a panel, nor masked slices at a word.
+  // A masked block may not start at a panel boundary, nor a masked slice at a word boundary.
   const auto is_masked = [](const kernel::Contraction& any) {
     return !any.a.mask.is_empty() || !any.b.mask.is_empty();
   };

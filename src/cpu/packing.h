@@ -6,10 +6,10 @@
 
 namespace fusile::cpu {
 
-/// The matrices of such a B over the batch, which lie evenly apart.
+/// The matrices of such a B across the batch, which are evenly spaced in memory.
 struct FrozenMatrices {
   sym::Expr first, step, count;
-  sym::Expr number;  // of the one at the batch's present point
+  sym::Expr number;  // of the one at the batch's current point
 };
 
 /// Nothing unless packing once is possible, and worth its memory.

@@ -48,7 +48,7 @@ bool is_frozen(const Kernel& kernel, const kernel::Tiles& tiles, const Contracti
          });
 }
 
-/// Whether the scale and the zero point stay the same within each group of so many terms.
+/// Whether the scale and the zero point stay the same within each group of `terms` terms.
 bool has_groups_of(int64_t terms, const Kernel& kernel, const Contraction& c, const Quantised& q) {
   const sym::Symbol within{sym::Symbol::Kind::Loop, kernel.loop_count};
   sym::Facts facts;
@@ -64,7 +64,8 @@ bool has_groups_of(int64_t terms, const Kernel& kernel, const Contraction& c, co
 
 bool has_vnni() { return instruction_set().dots_bytes || tuning().emulates_dots; }
 
-/// A scale or a zero point keeps a narrow type.
+/// A scale or a zero point is packed in its own type if that has 16 bits or fewer, and otherwise as
+/// float32.
 DType packed_type(const kernel::Body& body, std::optional<Id> value) {
   if (!value) return DType::I8;
   return ir::bytes(body[*value].dtype) <= 2 ? body[*value].dtype : DType::F32;
@@ -85,7 +86,7 @@ class PanelPacker {
   kernel::Builder& builder() { return builder_; }
   Expr step() const { return kernel_.outer[1].var; }
 
-  /// A value of the contraction's kernel, at this term of the present column.
+  /// A value of the contraction's kernel, at this term of the current column.
   Id at(Id value, const Expr& term) {
     for (const Id id : needed(body_, value)) {
       if (body_[id].kind != Instr::Kind::Load) continue;
@@ -118,7 +119,7 @@ class PanelPacker {
 
  private:
   const Kernel& from_;
-  kernel::Body body_;  // its own, with the slots that are used here
+  kernel::Body body_;  // a copy of `from_.body`, with buffer slots renumbered for the new kernel
   const kernel::Side& columns_;
   sym::Symbol depth_;
   sym::Facts no_sizes_, facts_;
@@ -131,7 +132,7 @@ class PanelPacker {
 
 std::optional<QuantisedOperands> find_quantised(const Kernel& kernel, const kernel::Tiles& tiles,
                                                 const Contraction& c) {
-  // Masked blocks need not start at a panel, nor masked slices at a chunk.
+  // A masked block may not start at a panel boundary, nor a masked slice at a chunk boundary.
   const auto is_plain = [](const Contraction& any) {
     return any.a.mask.is_empty() && any.b.mask.is_empty() && any.a.nested.empty() &&
            any.b.nested.empty() && any.folds.empty() && any.cross_sums.empty();

@@ -10,7 +10,7 @@ namespace fusile::cpu {
 struct QuantisedOperands {
   kernel::Quantised b;
   int64_t group;  // terms that share a scale and a zero point of B
-  /// If it is to be multiplied as bytes. Its scale and zero point are the same along the depth.
+  /// Set if A is to be multiplied as bytes. Its scale and zero point are invariant along the depth.
   std::optional<kernel::Quantised> a;
 };
 

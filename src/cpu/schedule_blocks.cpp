@@ -1,4 +1,5 @@
-// A thread computes a block of each contraction, and then runs the kernel's stages on the sums.
+// A thread computes a block of each contraction, and then runs the kernel's stages on the
+// accumulators.
 #include "cpu/contraction.h"
 #include "cpu/routine.h"
 #include "cpu/schedules.h"
@@ -41,8 +42,8 @@ class Blocks {
     f_.code.items = count(tiles_.batch) * each;
   }
 
-  /// An item is a run of one matrix's cross sums. The runs take the blocks of rows in turn, so that
-  /// a mask spares them all alike.
+  /// A work item is one run of one matrix's cross sums. Blocks of rows go to the runs round-robin,
+  /// so that a mask saves every run about the same work.
   void write_runs(const Expr& rows, const Expr& columns) {
     const Contraction& c = tiles_.contractions[0];
     const Axis run = c.cross_sums[0].run;
@@ -139,7 +140,7 @@ class Blocks {
     f_.out.line("return 0;");
   }
 
-  /// The epilogue reads the routine's tile as it would any buffer of scratch.
+  /// The epilogue reads the routine's tile like any other scratch buffer.
   void write_with_epilogue(const Contraction& c, const Span& rows, const Span& columns) {
     const int sums = f_.add_scratch(c.dtype, 0);
     const Expr pitch = f_.add_axis(kRoutineScratchBytes).var;

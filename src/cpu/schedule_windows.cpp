@@ -28,7 +28,7 @@ class Windows {
     items.push_back(f_.add_axis(ceil_div(pixel_.extent, side_by_side_)));
     f_.for_each_item(items, [&] {
       first_ = items.back().var * side_by_side_;
-      // The last few are moved back to fit, and store some results again.
+      // The last group of windows is shifted back to fit, and so stores some results again.
       if (pixel_.extent % side_by_side_ != 0) {
         const Expr last = pixel_.extent - side_by_side_;
         first_ = f_.define(f_.print(min(first_, last)));
@@ -49,7 +49,7 @@ class Windows {
  private:
   int slot_of(int window, int slot) const { return slot * side_by_side_ + window; }
 
-  /// A sum of float products takes them in fused multiply-adds.
+  /// Splits a sum of float products into value and factor, so that it uses fused multiply-adds.
   Effect with_factor(Effect effect) const {
     const Instr& term = f_.builder[effect.value];
     if (effect.combiner == ir::Op::Add && ir::is_float(term.dtype) &&
@@ -84,7 +84,7 @@ class Windows {
     for_each_result([&](const Effect& effect, int slot, const std::string& type) {
       f_.out.line("const {} row{} = part{}{};", type, slot, slot, effect.factor ? "" : ".lanes()");
     });
-    f_.out.open("");  // The taps may have named some of the same values.
+    f_.out.open("");  // A new scope, since the taps may have declared the same names.
     const Emitter top(f_);
     Emitter block(&top, lanes);
     for (int window = 0; window < side_by_side_; ++window) block.carry_out(results_of(window));
@@ -101,7 +101,8 @@ class Windows {
     }
   }
 
-  /// The last axis of each window. Those that load the same element follow each other.
+  /// The effects along the last axis of every window, ordered so that those that load the same
+  /// element are adjacent.
   Effects row_of_taps() {
     const auto taps = static_cast<int>(stage_.axes.back().extent.constant_part());
     Effects all;
@@ -145,7 +146,7 @@ class Windows {
                             [&](const sym::Cond& c) { return std::ranges::count(all, c); });
   }
 
-  /// Each case of the padding gets its own code, for as long as the budget lasts.
+  /// Each case of the padding gets its own specialised code, until `budget_` runs out.
   void write_cases(const Emitter& outer, const Effects& effects, const Lanes& lanes) {
     const std::optional<sym::Cond> cond = budget_ > 0 ? next_case(effects) : std::nullopt;
     if (!cond) {

@@ -1,8 +1,8 @@
-// What a kernel with contractions and the shared multiplication routines agree on.
+// The interface between kernels with contractions and the shared multiplication routines.
 //
 // A routine (matmul_routine.h) takes its sizes and strides at run time, so it is compiled once for
 // each instruction and pair of element types. A kernel walks over blocks of its result, computes
-// the operands that are not in memory, and finishes the sums.
+// the operands that are not in memory, and runs the epilogue.
 #pragma once
 
 #include "vector.h"
@@ -18,12 +18,12 @@ constexpr int kTileRows = 6;
 constexpr int kTileVectors = kVectorBytes == 64 ? 4 : 2;
 
 // Work is shared out in bands of rows and panels of columns. A band is a whole number of tiles and
-// of vectors. src/cpu/routine.h knows these numbers too.
+// of vectors. The numbers in src/cpu/routine.h must agree.
 constexpr int kBand = 48;
 template <class T>
 constexpr int kPanel = kTileVectors* kWidth<T>;
 constexpr i64 kRoutineScratchBytes = 9 << 20;
-constexpr i64 kChunk = 64;  // A packed copy is filled so many terms of one panel at a time.
+constexpr i64 kChunk = 64;  // A packed copy is filled in chunks of this many terms of a panel.
 
 FS_INLINE i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
 FS_INLINE i64 parts_of(i64 total, i64 part) { return (total + part - 1) / part; }
@@ -48,9 +48,9 @@ struct Side {
 };
 
 // Calls `work` on blocks that cover items [begin, end) of one result, until it returns a status
-// other than 0. Those items are at most three rectangles: the end of one line of them, whole lines,
-// and the start of another. Each is cut into blocks as a whole, so small items cost nothing. A line
-// runs across the result if `by_rows`, and otherwise down it.
+// other than 0. The items form at most three rectangles: the end of one line of items, whole lines,
+// and the start of another line. Each rectangle is cut into blocks as a whole, so small items add
+// no overhead. A line runs across the result if `by_rows`, and otherwise down it.
 template <class Work>
 FS_INLINE int for_each_block(Side rows, Side columns, bool by_rows, i64 begin, i64 end, Work work) {
   const i64 line =
@@ -84,8 +84,8 @@ struct Matrix {
   bool is_cached = false;
 };
 
-// A packed copy of all of a B, for a kernel that multiplies by it again and again. A thread packs
-// each part of its own copy when that is first needed. The copy of a frozen B is complete.
+// A packed copy of all of a B, for a kernel that multiplies by it repeatedly. A thread packs each
+// part of its own copy when that is first needed. The copy of a frozen B is complete.
 struct PackedCopy {
   // The address of the matrix that it holds, or null when a launch starts. A complete one has none.
   const void** source;
@@ -99,15 +99,16 @@ struct PackedCopy {
 struct Product {
   Matrix a, b;
   i64 rows, columns, depth;
-  // Of the whole result. The order of the sums follows this, and so not how work is shared out.
+  // The rows of the whole result. The summation order depends on this and not on `rows`, so it is
+  // independent of how work is divided.
   i64 all_rows;
   PackedCopy copy{};
-  // The sums are stored here, or added to what is there. There must be room for whole vectors.
+  // The results are stored here, or added to what is there. There must be room for whole vectors.
   void* sums = nullptr;
   i64 pitch = 0;
   bool adds = false;
-  // Or else this sees each few finished tiles while they are still in the first-level cache. Rows
-  // of `sums` are `pitch` apart, and may be read in whole vectors.
+  // Alternatively, this is called on every few finished tiles while they are still in L1. Rows of
+  // `sums` are `pitch` apart, and may be read in whole vectors.
   void (*epilogue)(void* closure, const Region& region, const void* sums, i64 pitch) = nullptr;
   void* closure = nullptr;
 };
@@ -130,15 +131,17 @@ struct QuantisedMatrix {
 // It has no `b`, `copy` or `epilogue`, and the rows of A are contiguous. See matmul_quantised.h.
 struct QuantisedProduct : Product {
   QuantisedMatrix quantised;
-  i64 first_column, first_term;  // where the product's B starts in that: at a panel and a chunk
-  // An A of bytes stands for (a - zero) * scale, with one of each for a row. Either may be null.
+  i64 first_column, first_term;  // B's start in `quantised`: at a panel and at a chunk
+  // An A of bytes stands for (a - zero) * scale, with one zero point and one scale per row. Either
+  // may be null.
   const f32 *row_zeros, *row_scales;
-  // For an A of floats: the routine for a B of the same type, and kExpandedBytes to hold one.
+  // For an A of floats: the routine for a B of the same type, and kExpandedBytes of memory for the
+  // dequantised B.
   Routine dense;
   void* expanded;
 };
 
-// Whoever loads the kernel sets those that it uses. No kernel has more contractions than this.
+// The loader sets the routines that the kernel uses. No kernel has more contractions than this.
 extern "C" {
 Routine shared_routines[16];  // NOLINT(misc-definitions-in-headers)
 }
@@ -153,7 +156,7 @@ FS_INLINE int multiply(Routine routine, Product product, char* scratch, Epilogue
   product.closure = &closure;
   product.epilogue = [](void* opaque, const Region& region, const void* sums, i64 pitch) {
     auto& self = *static_cast<Closure*>(opaque);
-    // A copy, so that what it has captured can stay in registers across its stores.
+    // Call a copy, so that its captures can stay in registers across its stores.
     if (self.status == 0)
       self.status = Epilogue(self.epilogue)(region, static_cast<const Sum*>(sums), pitch);
   };

@@ -1,12 +1,13 @@
-// The general product. A block of B is packed into panels that stay in the second-level cache,
-// and the rows of A pass over it a tile at a time, straight from memory where they are contiguous.
+// The general product. A block of B is packed into panels that stay in L2, and the rows of A pass
+// over it a tile at a time, straight from memory where they are contiguous.
 #pragma once
 
 #include "matmul_copy.h"
 
 namespace fs::matmul {
 
-// Deeper blocks save little more traffic in partial sums, and are narrower, so A is read oftener.
+// Deeper blocks would save little traffic in partial sums. They would also be narrower, so A would
+// be read more often.
 constexpr i64 kBlockDepthBytes = kVectorBytes == 64 ? 4096 : 3072;
 // The limits of a stretch: the part of the result whose partial sums are held at one time. Packing
 // a vector takes as long as 20 FMAs, so packing both operands anew for each stretch costs 4%.
@@ -17,13 +18,14 @@ constexpr i64 kLongestRun = 384;
 
 constexpr i64 kShallowPanelBytes = 16 << 10, kCloseRowBytes = 512, kStripBytes = 768;
 
-// A register tile gives each operand a turn whenever it has taken `words` of the depth.
+// The operands' prefetchers. A register tile gives each a turn after every `words` words of the
+// depth.
 struct Lookaheads {
   Lookahead operands[2];
   i64 words;
 };
 
-// Words of A. In bytes, the rows are `pitch` apart, and a row's words `step`.
+// Words of A. Rows are `pitch` bytes apart, and the words of a row `step` bytes.
 struct Rows {
   const char* data;
   i64 pitch, step;
@@ -37,7 +39,7 @@ struct Panel {
 };
 
 // sums (+)= a * b, for one register tile that is `depth` words deep. Rows past `rows` repeat the
-// last one, and are not stored. With a bias, each sum starts from its row's `start`.
+// last one, and are not stored. With a bias, each accumulator starts from its row's `start`.
 template <int kRows, int kVectors, class D, class T = typename D::Sum, class W = typename D::Word>
 FS_OUTLINE void multiply_tile(const Rows& a, i64 rows, const Panel<W>& b, i64 depth, const T* start,
                               T* sums, i64 sums_pitch, bool adds, Lookaheads& ahead) {
@@ -53,7 +55,8 @@ FS_OUTLINE void multiply_tile(const Rows& a, i64 rows, const Panel<W>& b, i64 de
       if (v * N % kLine == 0) __builtin_prefetch(line + v * N);
     }
   }
-  // Otherwise the compiler saves each row's address for the end, which takes longer than adding.
+  // Without this, the compiler saves each row's address for the final stores, which is slower than
+  // recomputing it.
   asm("" : "+r"(sums));
   const i64 step = a.step, last = depth * step, panel_bytes = b.step * i64(sizeof(W));
   const char* panel = reinterpret_cast<const char*>(b.data);
@@ -69,7 +72,7 @@ FS_OUTLINE void multiply_tile(const Rows& a, i64 rows, const Panel<W>& b, i64 de
     do {
       FS_UNROLL for (int v = 0; v < kVectors; ++v) {
         y[v] = load<N>(reinterpret_cast<const W*>(panel) + v * N);
-        // The hardware keeps up with one line a step, but not with four.
+        // The hardware prefetcher keeps up with one cache line per step, but not with four.
         if (kVectorBytes == 64) __builtin_prefetch(panel + v * kVectorBytes + 8 * panel_bytes);
       }
       FS_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -89,7 +92,7 @@ FS_OUTLINE void multiply_tile(const Rows& a, i64 rows, const Panel<W>& b, i64 de
   }
 }
 
-// A smaller tile serves at the edges.
+// Picks a smaller register tile for the edges.
 template <class D>
 FS_INLINE auto tile_for(i64 rows, i64 columns) {
   constexpr int N = kWidth<typename D::Sum>;
@@ -103,7 +106,7 @@ FS_INLINE auto tile_for(i64 rows, i64 columns) {
   return multiply_tile<kTileRows, kTileVectors, D>;
 }
 
-// Of elements A and B, with the instruction D.
+// A and B are the element types, and D is the instruction.
 template <class D, class A, class B>
 class BlockedProduct {
   using T = typename D::Sum;
@@ -119,11 +122,12 @@ class BlockedProduct {
   };
   static_assert(sizeof(Scratch) <= kRoutineScratchBytes);
 
-  // One band of A times one block of B. A step runs once the next is known, and prefetches for it.
+  // One band of A times one block of B. A step is delayed until the next one is known, so that it
+  // can prefetch for that one.
   struct Step {
     Region band;
     i64 k, depth;
-    bool packs_a, packs_b;  // whether it is the first to use them
+    bool packs_a, packs_b;  // whether it is the first step to use that operand
     W* packed_a;
     T* sums;  // a panel at a time
   };
@@ -148,9 +152,10 @@ class BlockedProduct {
     const i64 all_rows = flipped_ ? product_.columns : product_.rows;
     const i64 all_columns = flipped_ ? product_.rows : product_.columns;
     i64 block_limit = lesser(kBlockBytes / sizeof(W) / words_, kWidest);
-    // One band is done with a panel at once, and meanwhile fetches the next.
+    // A single band uses each panel only once. So a block is one panel, and the next is prefetched
+    // meanwhile.
     if (product_.copy.is_complete() && all_rows <= kBand) block_limit = P;
-    // A stretch of several blocks only serves to use the packed A again.
+    // A stretch of several blocks helps only by reusing the packed A.
     i64 columns = even_part(all_columns, packs_a_ ? kWidest : block_limit, P);
     i64 rows = even_part(all_rows, kStretchRows, kBand);
     block_columns_ = even_part(columns, block_limit, P);
@@ -162,7 +167,7 @@ class BlockedProduct {
   }
 
  private:
-  // An element's sum is taken within blocks of this many words, and then over the blocks.
+  // The depth of a block, in words. Each result is summed within blocks, and then over the blocks.
   static i64 block_words(const Product& product) {
     i64 limit = kBlockDepthBytes / sizeof(W);
     // With few rows, reading B is most of the work. A shallow, wide block reads it in long runs.
@@ -172,7 +177,7 @@ class BlockedProduct {
 
   // Where both operands are contiguous along the depth, as in a linear layer, only the one on the
   // right is transposed. It pays to compute the transposed product if that saves more packing than
-  // it spends on transposing the sums.
+  // it spends on transposing the results.
   static bool flipping_pays(const Product& product) {
     if (product.b.depth_stride != 1 || product.b.stride == 1) return false;
     return (product.columns - product.rows) * (product.depth / kTerms) >
@@ -181,14 +186,16 @@ class BlockedProduct {
 
   void plan_stretch(const Region& stretch) {
     const i64 padded_rows = parts_of(stretch.rows, kBand) * kBand, depth = words_ * kTerms;
-    // The last band fetches the next block, so it is the first that is short.
+    // The last band prefetches the next block and so should be full. Make the first band the short
+    // one.
     const i64 lead = has_copy_ ? padded_rows - stretch.rows : 0;
     for (i64 k = 0; k < product_.depth; k += depth) {
       for (i64 n = 0; n < stretch.columns; n += block_columns_) {
         i64 columns = lesser(block_columns_, stretch.columns - n);
         for (i64 m = 0; m < padded_rows; m += kBand) {
           const i64 top = m > 0 ? m - lead : 0, rows = lesser(m + kBand - lead, stretch.rows) - top;
-          // What nothing will come back to takes the same place each time, to stay in the cache.
+          // A packed A or partial sums that no later step needs reuse one address, so that they
+          // stay in the cache.
           i64 a_row = stretch.columns > block_columns_ ? m : 0;
           i64 sums = product_.depth > depth ? n * padded_rows + m * parts_of(columns, P) * P : 0;
           Step next{{stretch.row + top, stretch.column + n, rows, columns},
@@ -205,7 +212,8 @@ class BlockedProduct {
     }
   }
 
-  // In the order of B's memory: a few lines across all the panels, or else a panel at a time.
+  // Packs in the order of B's memory: a few lines across all panels if its rows are contiguous, and
+  // otherwise a panel at a time.
   void pack_block(const Operand<D>& b, i64 depth, i64 columns) {
     const i64 terms = b.stride == 1 ? kStreamedRows * kTerms : depth;
     const i64 words = parts_of(depth, kTerms);
@@ -217,7 +225,7 @@ class BlockedProduct {
     }
   }
 
-  // Each row's sums start from minus what the bias in B adds to them.
+  // Each row's accumulators start at minus the amount that B's bias adds to them.
   void find_starts(const char* a, i64 pitch, i64 rows, i64 words) {
     for (i64 m = 0; m < rows; ++m, a += pitch) {
       const W* const row = reinterpret_cast<const W*>(a);
@@ -231,7 +239,8 @@ class BlockedProduct {
     }
   }
 
-  // Of the packed A. Rows a power of two apart would compete for one cache set.
+  // The pitch of the packed A. It is padded, since rows a power of two apart would compete for one
+  // cache set.
   i64 pitch() const { return words_ + N; }
 
   Rows rows_of(const Step& step) const {
@@ -258,11 +267,13 @@ class BlockedProduct {
     }
 
     const i64 words = parts_of(depth, kTerms);
-    // A turn interrupts the tile, but many prefetches at once would stall it.
+    // Each prefetch turn interrupts the register tile, but too many prefetches in one turn would
+    // stall it.
     const i64 panels = parts_of(band.columns, P);
     Lookaheads ahead{.words = next.packs_b ? 16 : lesser(8 * panels + 8, 64)};
     const i64 turns = parts_of(band.rows, kTileRows) * panels * parts_of(words, ahead.words);
-    // Rows that are read in place and follow each other closely are left to the hardware.
+    // Rows that are read in place and follow each other closely are left to the hardware
+    // prefetcher.
     if (next.packs_a || (!packs_a_ && next.depth > 0 && a_.stride * a_.bytes > kCloseRowBytes)) {
       ahead.operands[0] = {a_.from(next.band.row, next.k), next.band.rows, next.depth, turns};
     }
@@ -296,7 +307,7 @@ class BlockedProduct {
                     lesser(columns, band.columns - n)};
     };
     if (is_direct) {
-      // A shallow panel stays in the first-level cache while the whole band passes over it.
+      // A shallow panel stays in L1 while the whole band passes over it.
       const i64 height = words * P * i64(sizeof(W)) <= kShallowPanelBytes ? band.rows : kTileRows;
       const i64 pitch = product_.pitch;
       T* const corner = static_cast<T*>(product_.sums) + band.row * pitch + band.column;
@@ -314,7 +325,8 @@ class BlockedProduct {
         }
       }
     } else {
-      // The epilogue takes a strip of tiles, since a call for each could take longer than its sums.
+      // The epilogue takes a strip of tiles, since a call per tile could take longer than computing
+      // the tile.
       const i64 width = even_part(band.columns, kStripBytes / sizeof(T), P);
       for (i64 m = 0; m < band.rows; m += kTileRows) {
         for (i64 left = 0; left < band.columns; left += width) {
@@ -346,7 +358,8 @@ class BlockedProduct {
   const bool flipped_;  // The operands and regions below are then those of the transposed product.
   const Operand<D> a_, b_;
   const PackedMatrix<D> copy_;
-  // Whether a tile finds A's words along the depth, or a row's beside the next's.
+  // Whether the register tile reads A with each row's words contiguous, or else with the rows
+  // interleaved.
   const bool is_deep_;
   const bool packs_a_, packs_b_;
   const i64 words_;

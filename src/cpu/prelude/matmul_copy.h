@@ -13,8 +13,8 @@ class PackedMatrix {
   static constexpr i64 P = kPanel<W>, kChunkWords = kChunk / D::kTerms;
 
  public:
-  // The product must start at a panel and at a word. It may end inside a word only with the matrix,
-  // since the terms after its last must be zeros.
+  // The product must start at a panel and at a word. It may end inside a word only where the matrix
+  // does, since the terms after its last must be zeros.
   static bool serves(const Product& product) {
     const PackedCopy& copy = product.copy;
     const i64 end = copy.first_term + product.depth;
@@ -48,7 +48,7 @@ class PackedMatrix {
     return at(column, k);
   }
 
-  // For the block's panels, or for what they are still to be made from.
+  // Prefetches the block's packed panels, or their source if they are not packed yet.
   Lookahead lookahead(i64 column, i64 k, i64 columns, i64 depth, i64 turns) const {
     column += copy_.first_column;
     k += copy_.first_term;

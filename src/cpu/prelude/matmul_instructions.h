@@ -1,8 +1,8 @@
-// The instructions that add products to a vector of sums.
+// The instructions that add products to a vector of accumulators.
 //
 // Each lane of an operand is a word of `kTerms` neighbours along the depth, and `dot` adds all of
-// their products to that lane's sum. Where the processor lacks an instruction, plain code with the
-// same result stands in for it, so that its tiles can be tested on any machine.
+// their products to that lane's accumulator. Where the processor lacks an instruction, plain code
+// with the same result stands in for it, so that its tiles can be tested on any machine.
 #pragma once
 
 #include "loops.h"
@@ -18,7 +18,8 @@ struct Instruction {
   using Word = If<kTerms == 1, Sum, i32>;
   using Sums = V<Sum, kWidth<Sum>>;
   using Words = V<Word, kWidth<Sum>>;
-  // The bits that are flipped in each word of B. That adds dot(a, kBias) to a sum, to be taken off.
+  // The bits that are flipped in each word of B. That adds dot(a, kBias) to each accumulator, which
+  // the caller must subtract.
   static constexpr i32 kBias = 0;
 };
 
@@ -31,7 +32,7 @@ FS_INLINE X term_of(X words, int i) {
 
 template <class T>
 struct Fma : Instruction<T, T> {
-  using Streaming = Fma;  // for products whose time goes into reading B
+  using Streaming = Fma;  // the instruction for products that are limited by reading B
 
   template <class X>
   static FS_INLINE X dot(X a, X b, X sums) {
@@ -39,7 +40,7 @@ struct Fma : Instruction<T, T> {
   }
 };
 
-// AVX512-BF16. It takes subnormal operands and results for zero, whatever the floating-point mode.
+// AVX512-BF16. It treats subnormal operands and results as zero, whatever the floating-point mode.
 struct DotBf16 : Instruction<f32, bf16> {
   using Streaming = Fma<f32>;
 
@@ -62,7 +63,8 @@ struct DotWords : Instruction<i32, i16> {
 
   static FS_INLINE Sums dot(Words a, Words b, Sums sums) {
 #if FS_AVX2
-    // In one statement, or the compiler gathers the products first and runs out of registers.
+    // One statement for both instructions. Otherwise the compiler computes all the products first
+    // and runs out of registers.
     Sums products;
     asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b));
 #else
@@ -72,8 +74,8 @@ struct DotWords : Instruction<i32, i16> {
   }
 };
 
-// AVX512-VNNI and AVX-VNNI, which multiply unsigned bytes by signed ones. If B has the type of A,
-// flipping its top bits gives it the other.
+// AVX512-VNNI and AVX-VNNI, which multiply unsigned bytes by signed ones. If A and B have the same
+// signedness, flipping B's top bits gives it the opposite one.
 template <class A, class B>
 struct DotBytes : Instruction<i32, u8> {
   using Streaming = DotWords;

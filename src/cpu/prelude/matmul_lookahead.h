@@ -1,4 +1,4 @@
-// Brings the next part of an operand into the cache while the present one is multiplied, so that
+// Brings the next part of an operand into the cache while the current one is multiplied, so that
 // waiting for memory overlaps with arithmetic.
 #pragma once
 
@@ -6,12 +6,11 @@
 
 namespace fs::matmul {
 
-// A block of B takes at most half of the second-level cache that usually comes with these vectors:
-// 1 MB or 512 KB.
+// A block of B takes at most half of the L2 that is usual for this vector width: 1 MB or 512 KB.
 constexpr i64 kBlockBytes = (kVectorBytes == 64 ? 512 : 192) << 10;
 
-// Spreads the prefetches of a rectangle evenly over some turns. It goes through the runs of
-// contiguous elements in order, and leaves alone a matrix that has none.
+// Spreads the prefetches of a rectangle evenly over `turns` calls of `turn`. It goes through the
+// runs of contiguous elements in order, and does nothing for a matrix that has none.
 class Lookahead {
  public:
   Lookahead() = default;

@@ -14,7 +14,8 @@ namespace fs::matmul {
 constexpr int kStreamedRows = 8;
 
 // Memory as `lines` lines of words for the instruction D, where each line runs along the depth.
-// `at` gives a vector of a line's words from word `i` on, and `rest` its last ones, then zeros.
+// `at` loads a vector of a line's words from word `i` on, and `rest` loads the tail, padded with
+// zeros.
 template <class D, class S>
 struct DeepLines {
   static constexpr int kCount = kWidth<typename D::Sum> * D::kTerms;
@@ -34,7 +35,8 @@ struct DeepLines {
   }
 };
 
-// The same where lines run across the depth, so that each is made from several in memory.
+// The same where lines run across the depth. Each line of words then interleaves several lines of
+// memory.
 template <class D, class S>
 struct InterleavedLines {
   static constexpr int N = kWidth<typename D::Sum>;
@@ -148,8 +150,8 @@ FS_OUTLINE void copy_transposing(Word* to, i64 pitch, const Lines from) {
   }
 }
 
-// `extent` rows of A, or columns of B, each `depth` long. With `is_deep` each becomes a line of
-// words. Without it, each line has one word of them all.
+// Packs `extent` rows of A, or columns of B, each `depth` long. With `is_deep`, each becomes one
+// line of words. Without it, each line has one word from every row or column.
 template <class D, class S>
 FS_OUTLINE void pack(typename D::Word* to, i64 pitch, Matrix from, i64 extent, i64 depth,
                      bool is_deep) {
@@ -197,7 +199,7 @@ struct Operand : Matrix {
   void pack_into(typename D::Word* to, i64 pitch, i64 extent, i64 depth, bool is_deep) const {
     packer(to, pitch, *this, extent, depth, is_deep);
   }
-  // Up to a panel of columns, as a register tile reads them.
+  // Packs up to one panel of columns, in the layout that a register tile reads.
   __attribute__((noinline)) void pack_panel(typename D::Word* to, i64 columns, i64 depth) const {
     constexpr int N = kWidth<typename D::Word>, P = kPanel<typename D::Word>;
     pack_into(to, P, columns, depth, false);
@@ -208,7 +210,7 @@ struct Operand : Matrix {
   }
 };
 
-// Hands on a tile of finished sums, whose rows are a panel apart.
+// Passes a finished tile to the epilogue, or stores it. Its rows are a panel apart.
 template <class T>
 FS_OUTLINE void finish(const Product& product, const Region& tile, const T* sums) {
   constexpr int N = kWidth<T>;

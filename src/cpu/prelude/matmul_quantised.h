@@ -1,11 +1,12 @@
 // Products with a frozen, quantised B, which is read from its packed codes.
 //
-// Each lane holds a column, so a group's scale and zero point apply to whole vectors of sums:
+// Each lane holds a column, so a group's scale and zero point apply to whole vectors of
+// accumulators:
 //
 //   sum(a * (code - zero) * scale) = (sum(a * code) - zero * sum(a)) * scale
 //
 // That is done for every 32 terms. The codes are multiplied as floats, or as bytes if A is
-// quantised too. For many rows of floats it is cheaper to expand B, a block at a time.
+// quantised too. For many rows of floats it is cheaper to dequantise B, a block at a time.
 #pragma once
 
 #include "convert.h"
@@ -31,7 +32,7 @@ class QuantisedPanel {
     zeros_ = static_cast<const Zero*>(b.zeros) + first / b.group * P;
   }
 
-  // Where a word's term number `i` starts. Four neighbouring terms are one to a byte.
+  // The first bit of a word's term `i`. Four consecutive terms lie in four different bytes.
   static constexpr int first_bit(int i) { return i % 4 * 8 + i / 4 * 4; }
 
   FS_INLINE V<u32, N> word(int number, int v) const { return load<N>(codes_ + number * P + v * N); }
@@ -40,7 +41,7 @@ class QuantisedPanel {
     return cast<f32, Zero>(load<N>(zeros_ + v * N)) - lowest_;
   }
 
-  // Panels follow each other in memory, so this runs on into the next.
+  // Panels follow each other in memory, so the prefetches run on into the next one.
   FS_INLINE void next_chunk() {
     constexpr int kBytesAhead = 4096;
     FS_UNROLL for (int i = 0; i < kWords * P; i += 16) prefetch(codes_ + kBytesAhead / 4 + i);
@@ -64,8 +65,8 @@ class QuantisedPanel {
 template <int kRows>
 using ChunkSums = V<f32, kWidth<f32>>[kRows][kTileVectors];
 
-// A code is masked out of its half of the word, and converted without being shifted down. Its term
-// of A has been divided to make up for that.
+// A code is masked out of its half of the word, and converted without being shifted down. `prepare`
+// divides the matching term of A to compensate.
 template <class Panel, class A>
 struct FloatDots {
   using Element = A;
@@ -88,7 +89,7 @@ struct FloatDots {
   template <int kRows>
   static FS_INLINE void multiply(const f32* const (&a)[kRows], const Panel& b,
                                  ChunkSums<kRows>& sums) {
-    // Terms go to several sums in turn, so that none waits for itself.
+    // Rotate among several accumulators, to hide the FMA's latency.
     constexpr int kTurns = kRows * kTileVectors < 4 ? 4 / (kRows * kTileVectors) : 1;
     ChunkSums<kRows> parts[kTurns] = {};
     FS_UNROLL for (int w = 0; w < Panel::kWords; ++w) {
@@ -118,7 +119,7 @@ struct FloatDots {
 };
 
 // Signed bytes of A times the codes, exactly. Without VNNI, `vpmaddubsw` takes four bits of each
-// code at a time: its sums of 16 bits then hold a whole chunk.
+// code at a time: its 16-bit sums then cannot overflow within a chunk.
 template <class Panel, bool kHasVnni>
 struct ByteDots {
   using Element = i8;
@@ -139,7 +140,8 @@ struct ByteDots {
     constexpr bool kIsNarrow = Panel::kCodeBits == 4;
     constexpr int kPasses = kIsNarrow || kHasVnni ? 1 : 2;
     FS_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
-      // Or else the compiler saves all that the first pass loads for the second.
+      // Without this barrier, the compiler spills everything that the first pass loads, to reuse it
+      // in the second.
       if (pass > 0) asm("" : : : "memory");
       Words parts[kRows][kTileVectors] = {};
       FS_UNROLL for (int four = 0; four < kQuantisedChunk / 4; ++four) {
@@ -309,8 +311,8 @@ FS_OUTLINE void expand_panel(Panel b, i64 depth, typename D::Word* to) {
   }
 }
 
-// Whether A has an element that is infinite, or so large that its product with a code may be. The
-// two sums of a chunk would then have no difference.
+// Whether A has an element that is infinite, or so large that its product with a code may be. A
+// chunk's sum(a * code) - zero * sum(a) could then be infinity minus infinity.
 template <class T>
 static bool has_huge_element(const Product& product) {
   constexpr int N = kWidth<f32>;

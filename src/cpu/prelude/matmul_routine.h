@@ -7,7 +7,7 @@
 
 namespace fs::matmul {
 
-// Of elements A and B, with the instruction D.
+// A and B are the element types, and D is the instruction.
 template <class D, class A, class B>
 static void multiply_block(const Product& product, char* scratch) {
   using ByColumns = StreamedProduct<If<D::kBias == 0, D, typename D::Streaming>, A, B>;

@@ -1,5 +1,5 @@
 // One row times a frozen B, as in decoding. All the time goes into reading B, so whole panels are
-// read from start to end, with none of the general product's blocks and steps in the way.
+// read from start to end, without the overhead of the general product's blocking.
 #pragma once
 
 #include "matmul_blocked.h"
@@ -33,7 +33,7 @@ class RowProduct {
   }
 
  private:
-  // Two panels side by side keep a sum from waiting for itself.
+  // Two panels at a time give enough independent accumulators to hide the FMA's latency.
   template <int kPanels>
   __attribute__((noinline)) void multiply(i64 column) const {
     constexpr int kVectors = kPanels * P / N;

@@ -24,7 +24,7 @@ FS_INLINE void add_lanes(X (&x)[kCount], Element<X>* totals) {
   FS_UNROLL for (int i = 0; i * N < kCount; ++i) store<N>(totals + i * N, x[i]);
 }
 
-// Of elements A and B, with the instruction D.
+// A and B are the element types, and D is the instruction.
 template <class D, class A, class B>
 class StreamedProduct {
   using T = typename D::Sum;
@@ -39,7 +39,8 @@ class StreamedProduct {
   static_assert(sizeof(Scratch) <= kRoutineScratchBytes);
 
  public:
-  // Each dot product ends in a sum across lanes, which only a depth of some vectors a row pays for.
+  // Each dot product ends in a horizontal sum, which pays only if the depth is at least one vector
+  // for each row.
   static bool suits_columns(const Product& product) {
     return product.b.depth_stride == 1 && product.all_rows <= kFewRows &&
            product.depth >= product.all_rows * N;
@@ -55,7 +56,7 @@ class StreamedProduct {
 
   // For a B whose columns are contiguous: each sum is a dot product, with lanes along the depth.
   void run_by_columns() { run(&StreamedProduct::stream_columns); }
-  // For a B whose rows are contiguous: each is scaled and added to the sums.
+  // For a B whose rows are contiguous: each is scaled and added to the accumulators.
   void run_by_rows() { run(&StreamedProduct::stream_rows); }
 
  private:
@@ -73,7 +74,8 @@ class StreamedProduct {
     return depth;
   }
 
-  // Lines of B that are `stride` apart are prefetched so many ahead: more, if they are short.
+  // How many lines ahead to prefetch, for lines of B that are `stride` apart. Shorter lines need
+  // more.
   static i64 lines_at_once(i64 stride, i64 fewest) {
     constexpr i64 kBytes = 16384;
     i64 lines = fewest;
@@ -129,7 +131,8 @@ class StreamedProduct {
 
   void stream_columns(i64 first, i64 columns) {
     constexpr int kRows = kVectorBytes == 64 ? 4 : 2;
-    // One row leaves registers for more columns, and more streams draw more from memory.
+    // A single row leaves registers for more columns, and reading more streams at once raises
+    // memory bandwidth.
     constexpr int kAlone = P < kStreamedRows ? P : kStreamedRows;
     const i64 rows = product_.rows;
     const auto multiply = rows == 1 ? dot_panel<1, kAlone> : dot_panel<kRows, 4>;
@@ -186,7 +189,7 @@ class StreamedProduct {
     }
   }
 
-  // The sums hold their rows a panel at a time.
+  // The accumulators are laid out panel by panel, each with all of its rows.
   void stream_rows(i64 first, i64 columns) {
     const i64 rows = product_.rows, stride = product_.b.depth_stride;
     const i64 terms = lines_at_once(stride, kStreamedRows);
