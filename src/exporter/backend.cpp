@@ -29,7 +29,8 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const cpu::Level& level) : level_(level) {
     target = {std::string(level.name), std::string(cpu::kMachine)};
-    // Few processors are left with nothing better, and its plans would double an export's time.
+    // Few processors need the baseline target, and a full set of plans for it would double an
+    // export's time.
     if (level.features.empty() && cpu::levels().size() > 1) plans_for_speed = 3;
   }
 
@@ -67,7 +68,7 @@ class CpuBackend final : public Backend {
   const cpu::Level& level_;
 };
 
-/// The multiprocessors are those of a common GPU of the kind, and only bear on speed.
+/// The multiprocessor count is that of a common GPU of the kind, and affects only speed.
 struct Architecture {
   int capability, shared_kilobytes, multiprocessors;
 
@@ -148,7 +149,7 @@ std::vector<std::string> cpu_targets() {
 }
 
 std::vector<std::string> default_cpu_targets() {
-  // A processor may have instructions for bfloat16 that are no faster than others.
+  // A processor's bfloat16 instructions may be no faster than the ordinary ones.
   const bool gains_by_bfloat16 = cpu::instruction_set().dots_bfloat16;
   std::vector<const cpu::Level*> levels = cpu::host_levels();
   std::erase_if(levels, [&](const cpu::Level* level) {

@@ -25,23 +25,25 @@ class Backend {
     std::function<std::string()> run;
   };
   virtual std::vector<Build> builds_of(const runtime::Executable& kernel) const = 0;
-  /// Writes a kernel's code, given what its builds gave.
+  /// Writes a kernel's code, given the results of its builds.
   virtual model::Span write(const runtime::Executable& kernel,
                             std::span<const std::string_view> binaries, ContainerWriter& out) = 0;
   /// Adds what a launch of it needs on this kind of processor.
   virtual void complete(model::Launch& launch, const runtime::Executable& kernel) const = 0;
 
-  /// It has the name and the needs, which may grow as kernels are written.
+  /// The target's name and hardware requirements. The requirements may tighten as kernels are
+  /// written.
   model::Target target;
   /// See `cover`.
   int plans_for_speed = 24;
 };
 
-/// Raises an Error unless it is one of those below.
+/// Raises an Error unless `name` is one of the targets listed below.
 std::unique_ptr<Backend> backend_for(const std::string& name);
 
 std::vector<std::string> cpu_targets();
-/// The best that the host runs, and the one that every processor of its architecture does.
+/// The best target that the host runs, and the baseline that every processor of its architecture
+/// runs.
 std::vector<std::string> default_cpu_targets();
 std::vector<std::string> cuda_targets();
 

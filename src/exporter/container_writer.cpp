@@ -31,7 +31,7 @@ ContainerWriter::ContainerWriter(std::string path)
       file_(open(aside_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   expect(file_.descriptor() >= 0);
   if (struct stat old{}; stat(path_.c_str(), &old) == 0) fchmod(file_.descriptor(), old.st_mode);
-  end_ = lseek(file_.descriptor(), model::kLabelBytes, SEEK_SET);  // The label comes last.
+  end_ = lseek(file_.descriptor(), model::kLabelBytes, SEEK_SET);  // The label is written last.
 }
 
 ContainerWriter::~ContainerWriter() { unlink(aside_.c_str()); }

@@ -6,8 +6,8 @@
 
 namespace fusile::exporter {
 
-/// Writes beside `path`, and only `finish` puts the file in its place. Raises an Error if the disk
-/// refuses.
+/// Writes to a temporary file beside `path`, which `finish` renames into place. Raises an Error if
+/// a write fails.
 class ContainerWriter {
  public:
   explicit ContainerWriter(std::string path);
@@ -16,7 +16,7 @@ class ContainerWriter {
   /// Removes an unfinished file.
   ~ContainerWriter();
 
-  /// A member in `folder`, unless an earlier one has the same bytes.
+  /// Adds a member in `folder`, or returns an earlier one that has the same bytes.
   model::Span add(std::string_view folder, std::string_view bytes);
 
   template <class Record>

@@ -15,7 +15,8 @@ using Region = std::vector<Cond>;
 
 constexpr size_t kMostPlans = 512;
 constexpr int kLikelyPoints = 400;
-/// A size is likely up to this, or to so many times its example.
+/// A size is likely up to `kLikelySize`, or up to `kLikelyGrowth` times its example if that is
+/// more.
 constexpr long double kLikelySize = 1024, kLikelyGrowth = 8;
 constexpr ptrdiff_t kNoPlan = std::numeric_limits<ptrdiff_t>::max();
 
@@ -29,7 +30,7 @@ class Coverage {
       : domain_(domain), planner_(planner), listener_(listener) {
     for (const ir::Requirement& requirement : domain.requirements)
       whole_.push_back(requirement.cond);
-    // Facts about large sizes only slow proofs down.
+    // Assume only the lower bounds. Upper bounds are large, and would only slow proofs down.
     for (size_t i = 0; i < domain.sizes.size(); ++i) {
       if (domain.sizes[i].least >= 0)
         ranges_.assume(sym::at_most(domain.sizes[i].least, size_symbol(i)));
@@ -45,7 +46,7 @@ class Coverage {
     add(example, /*is_general=*/false);
   }
 
-  /// Each is for the likely point that the plans so far suit least.
+  /// Repeatedly adds a plan for the likely point that the existing plans suit least.
   void add_for_speed(int most) {
     const std::vector<Point> points = likely_points();
     std::vector<ptrdiff_t> misfits(points.size(), kNoPlan);
@@ -61,7 +62,8 @@ class Coverage {
     }
   }
 
-  /// Takes a plan's guards away from the domain, and another's from each part that is left.
+  /// Subtracts the region that a plan's guards admit from the domain, and repeats on each part that
+  /// is left.
   void add_the_rest() {
     std::vector<Region> open{{}};
     while (!open.empty()) {

@@ -12,9 +12,10 @@ namespace {
 
 using sym::Expr;
 
-/// No memory holds a tensor of more elements, and below it no arithmetic on sizes wraps.
+/// No memory holds a tensor of more elements, and below this limit no arithmetic on sizes wraps.
 constexpr int64_t kMostElements = int64_t{1} << 44;
-/// A larger bound would prove nothing of use, and products of such could overflow in a proof.
+/// A larger bound would prove nothing of use, and products of such bounds could overflow in a
+/// proof.
 constexpr int64_t kLargestTellingBound = 1 << 20;
 
 ir::Graph with_own_kernels(ir::Graph graph) {
@@ -100,7 +101,7 @@ void Domain::require_possible_shapes() {
         require({sym::at_most(0, extent), "a tensor cannot have the extent {}.", {extent}});
     }
   }
-  // Of the counts of elements that differ by a constant factor, the largest speaks for all.
+  // Among element counts that differ by a constant factor, only the largest needs checking.
   std::map<uint64_t, Expr> largest;
   for (const ir::Node& node : graph.nodes) {
     const Expr elements = in_sizes(sym::product(node.shape));

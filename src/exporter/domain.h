@@ -19,7 +19,7 @@ class InSizes {
   std::map<sym::Symbol, sym::Expr> values_;
 };
 
-/// Arguments are dense, aligned and apart, so their sizes settle everything.
+/// Arguments are dense, aligned and disjoint, so their sizes determine all of the graph's symbols.
 struct Domain {
   /// `ports` describe the graph's arguments. Raises an Error if it needs a library call.
   Domain(ir::Graph given, std::span<const model::Port> ports);

@@ -48,7 +48,7 @@ Port completed(Port port, const ir::Argument& argument, size_t number) {
   port.kind = argument.kind == Kind::Tensor ? "tensor" : (is_integer ? "integer" : "real");
   port.dtype = to_string(is_integer ? ir::DType::I64 : argument.dtype);
   if (is_integer && port.extents.empty()) {
-    // The example is as large as nearly all seeds are.
+    // A seed's example is large, as nearly all real seeds are.
     const int64_t example = port.role == "seed" ? int64_t{1} << 40 : 1;
     const std::string name = port.role == "seed" ? format("seed {}", number) : port.name;
     port.extents = {{name, Limits::min(), Limits::max(), example}};

@@ -15,7 +15,7 @@ struct Source {
   std::vector<std::string> output_names;  // of the outputs and then the size outputs
 };
 
-/// Nothing is at `path` until `finish`, and nothing is left behind without it.
+/// The file appears at `path` only on `finish`. If that is never called, nothing is left behind.
 class Exporter {
  public:
   explicit Exporter(const std::string& path) : out_(path) {}

@@ -82,7 +82,8 @@ std::optional<bool> decide(Relation relation, Interval value) {
 
 long double nearest_to_zero(Interval a) { return std::clamp(0.0L, a.least, a.most); }
 
-/// At the geometric mean, so that small sizes are reached in few steps. The first is nearer to 0.
+/// Splits at the geometric mean, so that small sizes are reached in few steps. The first half is
+/// nearer to 0.
 std::pair<Interval, Interval> halves(Interval a) {
   if (a.least < 0 && a.most >= 0) return {{0, a.most}, {a.least, -1}};
   if (a.most < 0) {

@@ -10,7 +10,7 @@ namespace fusile::exporter {
 using Point = std::vector<int64_t>;
 inline sym::Symbol size_symbol(size_t i) { return {sym::Symbol::Kind::Size, static_cast<int>(i)}; }
 
-/// Both ends are included. These hold every int64 exactly, and products of them do not wrap.
+/// Both ends are included. A long double holds every int64 exactly, and its products do not wrap.
 struct Interval {
   long double least, most;
 };
@@ -19,11 +19,11 @@ Box box_of(std::span<const model::Extent> sizes);
 
 /// Bounds `e` over the box, though not always tightly.
 Interval bounds_of(const sym::Expr& e, const Box& box);
-/// Nothing if those bounds do not tell.
+/// Nothing if the interval bounds do not decide it.
 std::optional<bool> decide(const sym::Cond& cond, const Box& box);
 
 /// Prefers small sizes. It bisects the box and drops the parts that interval arithmetic rules out.
-/// That cannot rule out everything, so after a bounded search it takes there to be no such point.
+/// The search is bounded, so it may return nothing even though a point exists.
 std::optional<Point> find_point(std::span<const sym::Cond> conditions, const Box& box);
 
 }  // namespace fusile::exporter

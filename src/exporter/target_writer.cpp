@@ -25,7 +25,7 @@ model::Condition add_condition(const sym::Cond& cond, Arithmetic& arithmetic) {
 }
 
 std::vector<runtime::Weight> as_weights(std::span<const runtime::Tensor> tensors) {
-  // Nothing that others have prepared is taken over, since its padding may hold anything.
+  // A fresh stamp prevents reuse of buffers prepared elsewhere, whose padding may not be zeroed.
   const std::string stamp = format("exported {}", std::random_device()());
   std::vector<runtime::Weight> weights;
   for (const runtime::Tensor& tensor : tensors) weights.push_back({tensor, stamp});

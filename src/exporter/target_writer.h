@@ -6,8 +6,8 @@
 
 namespace fusile::exporter {
 
-/// Told what is being done, and how much of it is. `total` is 0 where it is not known. It may throw
-/// to stop the work.
+/// Receives the current activity and its progress. `total` is 0 if it is not known. It may throw to
+/// stop the work.
 using Listener = std::function<void(const std::string& stage, int done, int total)>;
 
 /// Compiles the kernels of these plans, prepares their weights, and writes all three.

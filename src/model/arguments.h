@@ -35,7 +35,7 @@ class Arguments {
 
   const Processor& processor_;
   void* stream_;
-  std::vector<const Port*> givers_;  // of each size
+  std::vector<const Port*> givers_;  // for each size, the port that gave its value
   std::vector<Copy> copies_;
   std::vector<std::shared_ptr<void>> memory_;
 };

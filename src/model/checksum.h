@@ -11,8 +11,9 @@ namespace fusile::model {
 /// XXH64, by Yann Collet's specification.
 uint64_t xxh64(std::string_view bytes, uint64_t seed = 0);
 
-/// The XXH64 of the list of XXH64s of each MiB in `[begin, end)` of a file, which threads share
-/// out. Reading leaves the pages out of this process's memory. Nothing if they cannot be read.
+/// The XXH64 of the list of XXH64s of each MiB in `[begin, end)` of a file, computed in parallel.
+/// The file is read, not mapped, so its pages do not count towards this process's memory. Nothing
+/// if it cannot be read.
 std::optional<uint64_t> checksum(const runtime::File& file, int64_t begin, int64_t end,
                                  uint64_t seed);
 

@@ -1,5 +1,5 @@
-// A model's file is a tar archive. Its first member, the label, leads to all the others, so a
-// reader never walks their headers.
+// A model's file is a tar archive. Its first member, the label, locates all the others, so a reader
+// never walks their headers.
 #pragma once
 
 #include "model/format.h"
@@ -20,7 +20,7 @@ std::optional<int64_t> checksum_for(const runtime::File& file, const Label& labe
 /// A whole and undamaged file, mapped into memory.
 class Container {
  public:
-  /// Raises a LoadError if it is anything else.
+  /// Raises a LoadError if the file is unreadable, truncated or damaged.
   explicit Container(const std::string& path);
   Container(const Container&) = delete;
   Container& operator=(const Container&) = delete;

@@ -16,7 +16,7 @@ using Instructions = std::vector<runtime::Arithmetic::Instruction>;
 
 inline constexpr int kVersion = 1;
 
-// What a file can ask for.
+// Limits on what a file can ask for.
 inline constexpr int64_t kMostRecordBytes = 64 << 20;  // of the manifest, a plan or a kernel
 inline constexpr int64_t kMostCodeBytes = 64 << 20;    // of a kernel in memory
 inline constexpr int64_t kMostStateBytes = int64_t{1} << 40;
@@ -55,7 +55,7 @@ struct Port {
   std::vector<Extent> extents;  // of a tensor's axes, or the range of an integer
   std::vector<int> order;       // of an argument's axes in memory, slowest first
   bool is_updated = false;
-  Span initial;  // of a state. No bytes stand for zeros.
+  Span initial;  // of a state; an empty span means all zeros
 };
 FUSILE_FIELDS(Port, name, role, kind, dtype, extents, order, is_updated, initial)
 
@@ -79,7 +79,8 @@ struct Requirement {
 };
 FUSILE_FIELDS(Requirement, condition, message, values)
 
-/// A plan is right wherever its guards hold, and was made for where its preferences do too.
+/// A plan is correct wherever its guards hold, and was optimised for sizes at which its preferences
+/// hold too.
 struct PlanEntry {
   std::vector<Condition> guards, preferences;
   Span plan;
@@ -173,8 +174,8 @@ struct Segment {
 };
 FUSILE_FIELDS(Segment, address, memory_bytes, is_executable, contents)
 
-/// Puts at `address` that of a function of the C library, or else of the kernel's start, plus
-/// `addend`.
+/// Stores at `address` the address of C library `function` (or of the kernel's start, if that is
+/// empty) plus `addend`.
 struct Relocation {
   int64_t address = 0, addend = 0;
   std::string function;
@@ -185,7 +186,8 @@ struct CpuCode {
   std::vector<Segment> segments;
   std::vector<Relocation> relocations;
   int64_t entry = 0;
-  /// The array at `routine_table` gets the entry of each routine, which is CpuCode with none.
+  /// The array at `routine_table` gets the entry point of each routine. A routine is a CpuCode with
+  /// no routines of its own.
   int64_t routine_table = 0;
   std::vector<Span> routines;
   bool uses_blocks = false;  // see cpu::Launcher

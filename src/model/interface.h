@@ -45,7 +45,7 @@ struct Parameter {
 };
 
 struct Interface {
-  /// The ports must have no fault, and outlive it.
+  /// The ports must pass `fault_in`, and outlive this object.
   explicit Interface(std::span<const Port> arguments);
   Interface(const Interface&) = delete;
   Interface& operator=(const Interface&) = delete;

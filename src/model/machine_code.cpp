@@ -13,7 +13,7 @@
 namespace fusile::model {
 namespace {
 
-/// The math library's handle also finds what it depends on, the C library.
+/// A lookup in the math library also searches its dependency, the C library.
 uintptr_t function_named(const Container& file, const std::string& name) {
   static void* const kLibraries = dlopen("libm.so.6", RTLD_NOW | RTLD_LOCAL);
   void* const address = dlsym(kLibraries, name.c_str());

@@ -24,7 +24,7 @@ runtime::Arithmetic ModelFile::arithmetic(Instructions instructions) const {
   size_t slots = interface.sizes.size();
   for (const auto& [op, a, b, _] : instructions) {
     expect(op <= Op::Max, "it has an unknown instruction");
-    // A constant names slot 0, which may be its own.
+    // A constant has slot 0 as its unused operands, and that may be its own slot.
     for (const Slot operand : {a, b}) expect_within(operand, slots + (op == Op::Constant ? 1 : 0));
     ++slots;
   }

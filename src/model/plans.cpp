@@ -84,7 +84,8 @@ std::unique_ptr<Plans::Loaded> Plans::read(size_t number) {
   runtime::Arithmetic arithmetic = file_.arithmetic(std::move(stored.arithmetic));
   runtime::Plan plan = read_plan(file_, target_, stored, arithmetic, [&](const Launch& launch) {
     auto executable = processor_.load(file_, target_, launch);
-    // Preparations are shared by what they compute, which this stands for.
+    // Preparations are shared by a key that includes their source, so give each kernel a unique
+    // one.
     executable->source = format("{} {}", identity_, launch.kernel);
     return executable;
   });

@@ -1,4 +1,4 @@
-// The plans of one target: which of them a call takes, and their loading when it first does.
+// The plans of one target. Chooses one for each call, and loads it at first use.
 #pragma once
 
 #include <atomic>
@@ -28,8 +28,8 @@ class Plans {
     const Loaded* plan;
     std::vector<int64_t> values;  // of all the prepared plan's slots
   };
-  /// Of the plans whose guards hold, takes the one with the fewest preferences that do not. Raises
-  /// an ArgumentError if the sizes break a requirement.
+  /// Of the plans whose guards hold, takes the one that breaks the fewest preferences. Raises an
+  /// ArgumentError if the sizes break a requirement.
   std::shared_ptr<const Chosen> choose(std::vector<int64_t> sizes, runtime::Caller& caller);
 
   /// Reads and checks a plan, and loads its kernels. It runs none.

@@ -16,8 +16,8 @@ class Processor {
   virtual std::string name() const = 0;
   /// Higher for a target that runs faster here. Nothing if it does not run.
   virtual std::optional<int> rank(const Target& target) const = 0;
-  /// Ready to launch, for as long as this and `file` live, but with no `sizes`. One thread at a
-  /// time may ask.
+  /// A kernel that can be launched for as long as this object and `file` live. The caller must set
+  /// its `sizes`. Only one thread may call this at a time.
   virtual std::unique_ptr<runtime::Executable> load(const ModelFile& file, const Target& target,
                                                     const Launch& launch) = 0;
 };

@@ -20,7 +20,8 @@ class State {
 
   bool is_of(const ModelFile& file) const { return file_.get() == &file; }
 
-  /// Has the state to itself while it lives. Raises an ArgumentError if another has.
+  /// Exclusive use of the state for the object's lifetime. Raises an ArgumentError if it is already
+  /// in use.
   class Use {
    public:
     /// The work on it is queued on `stream`.

@@ -8,14 +8,14 @@ using ir::Value;
 
 /// Room for a few batches, so that the second user of a batch finds it.
 constexpr int64_t kLeastCapacity = 4 * kBatch;
-/// An elementwise node needs only the rows that are in use. Losing a sum costs far more.
+/// An elementwise node needs only the rows that are in use. Recomputing a sum costs far more.
 constexpr int64_t kMostForCheapNodes = 1 << 18;
 
 bool combines_elements(const ir::Node& node) {
   return node.kind == Kind::Reduce || node.kind == Kind::Scan || node.kind == Kind::Matmul;
 }
 
-/// Such nodes, and views of them, are as quick to read as a cache.
+/// The nodes that are in memory, and views of them. They are as quick to read as a cache.
 std::vector<bool> nodes_in_memory(const ir::Graph& graph) {
   std::vector<bool> in_memory;
   for (const ir::Node& node : graph.nodes) {
@@ -27,7 +27,7 @@ std::vector<bool> nodes_in_memory(const ir::Graph& graph) {
   return in_memory;
 }
 
-/// For each node, how often one of its elements may be read. 2 stands for any more too.
+/// For each node, how often one of its elements may be read. 2 or more just means more than once.
 Integers reads_of(const ir::Graph& graph, const Integers& counts) {
   Integers reads(graph.nodes.size());
   for (const ir::Output& output : graph.outputs) ++reads[output.value];
@@ -65,7 +65,7 @@ Integers cache_capacities(const ir::Graph& graph, const Integers& counts, int64_
       wishes.emplace_back(std::min(counts[value], kMostForCheapNodes), value);
     }
   }
-  // The smallest go first, and leave what they do not need to the others.
+  // Serve the smallest first, so that what they do not need goes to the others.
   std::ranges::sort(wishes);
   Integers capacities(graph.nodes.size());
   int64_t left = std::ssize(wishes);

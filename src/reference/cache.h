@@ -40,8 +40,8 @@ class Cache {
   std::vector<Entry> entries_;
 };
 
-/// Shares about `total` elements among the nodes whose elements may be asked for more than once.
-/// `counts` holds each node's number of elements.
+/// Divides about `total` cache entries among the nodes whose elements may be asked for more than
+/// once. `counts` holds each node's number of elements.
 Integers cache_capacities(const ir::Graph& graph, const Integers& counts, int64_t total);
 
 }  // namespace fusile::reference

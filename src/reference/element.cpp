@@ -42,7 +42,8 @@ bool fits(double value, DType integer) {
          whole < identity(Op::Min, integer).real() + 1;
 }
 
-/// The slack that these very operands leave, because the op does not fix every bit for them.
+/// The slack that the op itself adds for these exact operands, where its result is not fully
+/// specified.
 double freedom(Op op, const Literal& result, std::span<const Literal> x) {
   if (!is_float(x.back().dtype)) return 0;
   const double first = real_of(x.front()), last = real_of(x.back());
@@ -53,7 +54,8 @@ double freedom(Op op, const Literal& result, std::span<const Literal> x) {
   return is_float(result.dtype) && !is_exact(op) ? approximation_error(result) : 0;
 }
 
-/// The values of an element at which a monotonic op, or one that turns at zero, is most extreme.
+/// The values within an element's slack at which a monotonic op, or one that turns at zero, reaches
+/// its extremes.
 struct Samples {
   std::array<Literal, 4> values;
   int count = 1;
@@ -112,7 +114,7 @@ Element apply(Op op, DType result, std::span<const Element> operands) {
     most_slack = std::max(most_slack, operands[i].slack);
   }
   const std::span<const Literal> x(values.data(), operands.size());
-  if (most_slack == kUnknown && is_integer(result)) return {{result}, kUnknown};  // not to divide
+  if (most_slack == kUnknown && is_integer(result)) return {{result}, kUnknown};  // do not divide
   const Literal value = compute(op, result, x);
   if (most_slack == kUnknown) return {value, kUnknown};
   return {value, std::max(freedom(op, value, x), most_slack > 0 ? spread(op, value, operands) : 0)};

@@ -1,7 +1,7 @@
-// A number, and how far from it an answer may lie and still be right.
+// A number, and its slack: how far from it an answer may lie and still be right.
 //
 // Most ops have one right answer. Math functions are allowed a few ulp, and sums may be taken in
-// any order; what that does to later ops is tracked here, so no tolerance has to be guessed.
+// any order. The effect of that on later ops is tracked here, so no tolerance has to be guessed.
 #pragma once
 
 #include <limits>
@@ -19,7 +19,7 @@ struct Element {
   double slack = 0;
 
   bool is_unknown() const { return slack == kUnknown; }
-  /// All NaNs are alike. Zeros of opposite sign are not, though they are as close as can be.
+  /// All NaNs count as equal. Zeros of opposite sign differ, but by the smallest possible distance.
   bool admits(const ir::Literal& answer) const;
 };
 
@@ -36,7 +36,8 @@ class Accumulator {
   void add(const Element& element);
   /// For a sum. A product of floats may or may not be rounded first.
   void add_product(const Element& a, const Element& b);
-  /// The same for `count` finite products, given their sum and those of their sizes and slacks.
+  /// The same for `count` finite products, given their sum and those of their magnitudes and
+  /// slacks.
   void add_products(int64_t count, double sum, double magnitudes, double slack);
   Element result() const;
 
@@ -49,7 +50,7 @@ class Accumulator {
   Element running_;  // the result, where no rounding is involved
   int64_t count_ = 0;
   long double total_;      // the sum or product
-  long double reach_;      // the same of the finite magnitudes, each with its slack
+  long double reach_;      // the same for the finite magnitudes, each plus its slack
   long double slack_ = 0;  // of the terms together
   long double largest_ = 1, smallest_ = 1;  // bounds on any partial product
 };

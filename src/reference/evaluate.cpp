@@ -15,7 +15,7 @@ using ir::Value;
 
 /// A sample grows by this many elements at a time.
 constexpr int64_t kPiece = 64;
-/// So many pieces in a row are taken together, since neighbours share most of what they need.
+/// This many consecutive pieces are taken together, since neighbours share most of what they need.
 constexpr int64_t kPiecesInARow = 64;
 
 /// For each node, the last that needs it; -1 if none does.
@@ -81,7 +81,7 @@ class Sampler {
     const int64_t pieces = (count_of(array.shape) + kPiece - 1) / kPiece;
     const int64_t work = left_.further_work / results_left_;
     const int64_t room = left_.result_elements / results_left_--;
-    // A result that comes after a hopeless one still gets a chance.
+    // A result still gets some work even if an earlier one has used up `first_work`.
     const bool has_ends = spend(left_.first_work, std::max(left_.first_work, work), [&] {
       if (pieces > 0) add(value, 0, array);
       if (pieces > 1) add(value, pieces - 1, array);

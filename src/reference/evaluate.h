@@ -1,5 +1,5 @@
-// The meaning of a graph, worked out element by element. It shares nothing with the simplifier,
-// specialisation, fusion or code generation, so that it can judge them.
+// Evaluates a graph element by element. It shares no code with the simplifier, specialisation,
+// fusion or code generation, so it can check them.
 #pragma once
 
 #include "ir/graph.h"

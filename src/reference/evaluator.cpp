@@ -167,7 +167,7 @@ void Evaluator::call(Value value) {
     for (int64_t first = 0; first < count; first += kBatch) {
       const Integers offsets = consecutive(first, std::min(kBatch, count - first));
       const Elements elements = fetch(operand, offsets);
-      // Nothing is known of what a library makes of operands that are themselves uncertain.
+      // If an operand has slack, nothing is known about the library's results.
       if (std::ranges::any_of(elements, [](const Element& e) { return e.slack != 0; })) {
         known.emplace();
         return;

@@ -22,7 +22,8 @@ class Evaluator {
   Elements fetch(ir::Value value, Offsets offsets);
   /// Makes a library call, unless it has been made.
   void call(ir::Value value);
-  /// Empties the node's cache too. Reduce, Scan and Matmul nodes need one; at first none has.
+  /// Also empties the node's cache. No node has a cache at first, and Reduce, Scan and Matmul nodes
+  /// need one.
   void set_capacity(ir::Value value, int64_t capacity) { nodes_[value].cache = Cache(capacity); }
 
   /// The work so far. One unit is one element fetched.
@@ -32,7 +33,7 @@ class Evaluator {
  private:
   /// A place in a Scatter's result, and the offset of an update that goes there.
   using Arrival = std::pair<int64_t, int64_t>;
-  /// The place of an index that rounding can decide either way.
+  /// The place of an index whose value depends on rounding.
   static constexpr int64_t kAnywhere = -1;
 
   struct State {
@@ -40,7 +41,7 @@ class Evaluator {
     Cache cache;
     std::vector<std::optional<IndexFormula>> index;  // none for an entry that is an index tensor
     std::optional<std::vector<Arrival>> arrivals;    // Scatter: sorted, once they are known
-    std::optional<std::vector<Stored>> results;      // Call: empty if nothing is known of them
+    std::optional<std::vector<Stored>> results;      // Call: empty if its results are unknown
   };
 
   void spend(int64_t work);

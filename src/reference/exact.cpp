@@ -148,7 +148,7 @@ bool relate(Op op, Number a, Number b) {
   return op == Op::Lt ? a < b : a <= b;
 }
 
-/// The ops that would go wrong in a wider type.
+/// The ops that would give a different result if computed in a wider type.
 template <class Float>
 double in_own_type(Op op, std::span<const Literal> x) {
   const auto at = [&](size_t i) { return static_cast<Float>(real_of(x[i])); };

@@ -42,7 +42,8 @@ Lanes multiply(const double* row, const double* columns, int64_t depth, int64_t 
   return sums;
 }
 
-/// Products of float32 are exact in float64, and a short sum of them errs by 2^-29 of its bound.
+/// Products of float32 are exact in float64, and a short sum of them errs by only 2^-29 of
+/// float32's error bound.
 bool add_in_float64(const Elements& a, const Elements& b, int64_t depth,
                     std::span<Accumulator> totals) {
   const int64_t columns = std::ssize(b) / depth, stride = (columns + kLanes - 1) / kLanes * kLanes;
@@ -160,7 +161,7 @@ void allow_for_flushing(Elements& products, const Elements& factors) {
 void add_products(const Elements& a, const Elements& b, int64_t depth,
                   std::span<Accumulator> totals) {
   const ir::DType type = a[0].value.dtype;
-  // The instruction for bfloat16 also takes each subnormal sum for zero.
+  // The bfloat16 instruction also flushes each subnormal partial sum to zero.
   for (Accumulator& total : totals) {
     if (type == ir::DType::BF16)
       total.add_products(0, 0, 0, static_cast<double>(2 * depth) * kLeastNormal);

@@ -6,14 +6,14 @@
 
 namespace fusile::reference {
 
-/// Widens the slack of an operand's elements by what an instruction may do to them: one for
-/// bfloat16 takes a subnormal for zero, and one for TensorFloat-32 keeps 11 bits.
+/// Widens the slack of an operand's elements by what an instruction may do to them: a bfloat16
+/// instruction flushes subnormals to zero, and a TensorFloat-32 one keeps 11 bits.
 void allow_for_instructions(Elements& operand, bool tf32);
 
-/// Whether an operand comes of exponentials, as attention's weights do.
+/// Whether an operand is computed from exponentials, as attention's weights do.
 bool holds_weights(const ir::Graph& graph, ir::Value operand);
-/// Narrow weights may be rounded before they are normalised, and one that is 0 may hide a value
-/// that is not finite. See docs/numerics.md.
+/// Widens the slack for a streamed softmax. Narrow weights may be rounded before they are
+/// normalised, and a weight of 0 may hide a value that is not finite. See docs/numerics.md.
 void allow_for_streaming(Elements& weights, Elements& values);
 
 /// The narrowest type that the terms of a sum are rounded to, if they are products. A contraction

@@ -99,7 +99,7 @@ Elements Evaluator::scan(Value value, Offsets offsets) {
   for (auto next = wanted.begin(); next != wanted.end();) {
     const int64_t start = (*next)[0];
     const auto end = std::find_if(next, wanted.end(), [&](const auto& w) { return w[0] != start; });
-    // Going on as far as the cache reaches saves starting over for the next batch.
+    // Scan ahead as far as the cache can hold, so that the next batch need not start over.
     const int64_t stop = std::min(length, end[-1][1] + std::max<int64_t>(cache.capacity(), 1));
     Accumulator total(*node.op, node.dtype);
     for_each_batch(stop, [&](Offsets positions) {

@@ -13,8 +13,8 @@ class Stored {
   Stored(Stored&&) = default;
 
   const runtime::Tensor& tensor() const { return tensor_; }
-  /// To be called once the library has written it. A library's floats may depend on layout, by
-  /// about a rounding of the largest.
+  /// Call this once the library has written the tensor. A library's floats may depend on layout, by
+  /// about one rounding error of the largest element.
   void allow_for_library();
   Elements read(Offsets offsets) const;
 
