@@ -14,7 +14,7 @@ namespace nb = nanobind;
 /// Mirrors c10/core/Allocator.h, member for member, so that nothing links against PyTorch.
 namespace c10 {
 
-/// From 2.11 to this release, the class has only gained methods at its end.
+/// From 2.11 up to this minor release, the class has changed only by gaining methods at its end.
 constexpr int kNewestKnownMinor = 16;
 
 struct DataPtr {

@@ -1,16 +1,17 @@
-// Fusile's memory pool, in the forms that PyTorch and NumPy take for an allocator. An array made
-// through one is the library's own in every way, and its memory returns to the pool when it dies.
+// Adapts Fusile's memory pool to the allocator interfaces of PyTorch and NumPy. An array allocated
+// this way is an ordinary array of that library, and its memory returns to the pool when it is
+// freed.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 namespace fusile::python {
 
-/// Going through these allocators costs about as much as a few page faults, and malloc seldom hands
-/// smaller blocks back to the system.
+/// Smaller blocks are not pooled: these allocators cost about as much as a few page faults, and
+/// malloc seldom returns small blocks to the system anyway.
 inline constexpr size_t kLeastPooledBytes = size_t{1} << 20;
 
-/// Whether we have seen how this release of PyTorch lays out its C++ classes.
+/// Whether the layout of C++ classes is known for this release of PyTorch.
 bool is_known_release(nanobind::handle torch);
 
 /// The address of a `c10::Allocator`, for `torch.UntypedStorage(bytes, allocator=...)`. Null for

@@ -24,7 +24,7 @@ void ArrayCaller::read_inputs(nb::handle inputs, const std::function<Kind(size_t
     throw Error("the inputs must be a list or a tuple, but are a {}. Put them in a list.",
                 nb::inst_name(inputs).c_str());
   }
-  // A tuple, so that nothing changes under us while the GIL is let go.
+  // Copied to a tuple, so that other threads cannot change it while the GIL is released.
   const nb::tuple objects(inputs);
   arguments_.reserve(objects.size());
   inputs_.resize(objects.size());

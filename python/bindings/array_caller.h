@@ -1,4 +1,4 @@
-// The side of a call that reads Python's arrays and makes new ones.
+// The part of a call that reads Python arrays and allocates new ones.
 #pragma once
 
 #include "gil.h"
@@ -14,12 +14,13 @@ inline bool is_list_or_tuple(nb::handle object) {
 
 class ArrayCaller : public runtime::Caller {
  public:
-  /// `kind_of` says what an input is to be, so that a 0-d array can serve as a number.
+  /// `kind_of` gives each input's expected kind, so that a 0-d array can be passed as a number.
   void read_inputs(nb::handle inputs, const std::function<ir::Argument::Kind(size_t)>& kind_of);
-  /// Once `place` is set. Outputs are PyTorch's if an input is, or if they are on a GPU.
+  /// Call after `place` is set. Outputs are PyTorch tensors if any input is one, or if they are on
+  /// a GPU.
   void choose_library(bool wants_torch);
-  /// Tells autograd that these inputs are written to. It comes before a call, since one that fails
-  /// may have written some.
+  /// Tells autograd that these inputs are written to. Call it before running the program, since a
+  /// run that fails may already have written some.
   void mark_changed(std::span<const size_t> inputs) const;
 
   std::span<const runtime::Argument> arguments() const { return arguments_; }
@@ -35,7 +36,7 @@ class ArrayCaller : public runtime::Caller {
  protected:
   Array& held(int buffer);
 
-  const Torch* torch_ = nullptr;      // if it is the call's library
+  const Torch* torch_ = nullptr;      // set if the call's arrays are PyTorch's
   const Library* library_ = nullptr;  // of the outputs and operands
   std::vector<runtime::Argument> arguments_;
   std::vector<Array> inputs_;   // by argument; their tensors are in `arguments_`

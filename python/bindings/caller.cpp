@@ -12,7 +12,7 @@ using runtime::Place;
 using runtime::Tensor;
 using Kind = ir::Argument::Kind;
 
-/// Where it matters: the stride of an extent of 1 does not.
+/// Ignores the strides of axes of extent 1.
 bool has_strides(const Tensor& tensor, const Tensor& declared) {
   for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
     if (tensor.shape[dim] > 1 && tensor.strides[dim] != declared.strides[dim]) return false;
@@ -24,7 +24,7 @@ bool is_whole(const Tensor& part, const Tensor& base) {
   return part.data == base.data && part.shape == base.shape && part.strides == base.strides;
 }
 
-/// A copy, in `library`, of host memory that belongs to another.
+/// Copies host memory that belongs to another array library into a new array of `library`.
 nb::object adopt(const Library& library, nb::handle owner, const Tensor& source) {
   Tensor layout = source;
   for (int64_t& stride : layout.strides) stride = std::abs(stride);
@@ -108,7 +108,7 @@ nb::object PythonCaller::to_operand(int buffer, const Tensor& operand) {
   const Array& input = inputs_[number];
   if (input.library != library_) return adopt(*library_, input.object, operand);
   const auto& whole = std::get<Tensor>(arguments_[number]);
-  // A view leaves autograd's history behind.
+  // A tensor that requires a gradient is passed as a view, which has no autograd history.
   if (is_whole(operand, whole) && (torch_ == nullptr || !torch_->requires_grad(input.object))) {
     return input.object;
   }

@@ -12,7 +12,7 @@ class PythonCaller final : public ArrayCaller {
   PythonCaller(const compiler::Program& program, nb::handle callees, nb::handle arguments,
                nb::handle device, bool wants_torch);
 
-  /// The outputs and then the size outputs.
+  /// Returns the outputs and then the size outputs.
   nb::list run(compiler::Report* timed = nullptr);
   /// See Program::inspect. Gives a step, an origin and an array for each result.
   nb::list inspect();

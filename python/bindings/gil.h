@@ -4,8 +4,8 @@
 
 namespace fusile::python {
 
-/// Lets go of the GIL while it lives. Unlike nanobind's, it is safe in a daemon thread that the
-/// interpreter does not wait for.
+/// Releases the GIL for its lifetime. Unlike nanobind's equivalent, it is safe in a daemon thread
+/// that outlives the interpreter.
 class GilRelease {
  public:
   GilRelease() : thread_(PyEval_SaveThread()) {}

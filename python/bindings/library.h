@@ -21,7 +21,8 @@ struct Array {
   const Library* library = nullptr;
 };
 
-/// What an array is to the user, such as input 2. It is only put into words for an error.
+/// Identifies an array in error messages, such as "input 2". It is formatted only if an error
+/// occurs.
 struct Role {
   const char* kind;
   size_t number;
@@ -34,12 +35,12 @@ class Library {
   virtual ~Library() = default;
 
   virtual bool owns(nb::handle object) const = 0;
-  /// Raises an Error if `object` is not strided memory of a known type. The rare array whose
-  /// memory cannot be used as it lies is copied, and is then not writable.
+  /// Raises an Error if `object` is not strided memory of a known type. In the rare case that the
+  /// memory cannot be used in place, returns a copy that is not writable.
   virtual Array read(nb::handle object, Role role) const = 0;
   /// New memory with the type, shape, strides and place of `layout`.
   virtual Array allocate(const runtime::Tensor& layout) const = 0;
-  /// An array over `part` of the memory of `base`, which is this library's.
+  /// An array over `part` of the memory of `base`, which must belong to this library.
   virtual nb::object view(const Array& base, const runtime::Tensor& part) const = 0;
   virtual void copy(nb::handle destination, nb::handle source) const = 0;
 };
@@ -48,8 +49,8 @@ const Library& numpy_library();
 /// A NumPy array over any host memory, which `owner` keeps alive.
 nb::object numpy_view(nb::handle owner, const runtime::Tensor& tensor);
 
-/// Reads an array of any library. Others' become NumPy's on the host and PyTorch's on a GPU, over
-/// the same memory. Gives nothing if `object` is no array.
+/// Reads an array of any library. Arrays of other libraries are wrapped without copying, as NumPy
+/// arrays on the host and PyTorch tensors on a GPU. Returns nothing if `object` is not an array.
 std::optional<Array> read_array(nb::handle object, Role role);
 
 /// Raises an Error for types and devices that Fusile does not have.

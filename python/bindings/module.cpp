@@ -7,7 +7,8 @@ namespace nb = nanobind;
 namespace fusile::python {
 namespace {
 
-/// Raises C++ exceptions of type `Native` as a new Python class. Later ones are tried first.
+/// Translates C++ exceptions of type `Native` to a new Python class. Translations that are
+/// registered later are tried first.
 template <class Native, class... Bases>
 nb::object bind_error(nb::module_& module, const char* name, const Bases&... bases) {
   nb::exception<Native> type(module, name, nb::make_tuple(nb::handle(bases)...));

@@ -13,8 +13,8 @@ using runtime::Tensor;
 
 class Numpy final : public Library {
  public:
-  /// Never destroyed, since the interpreter ends first. The GIL guards it, but an import may let go
-  /// of that, so the lock of a static's initialiser could deadlock.
+  /// Never destroyed, since the interpreter ends first. Guarded by the GIL rather than by a
+  /// static's initialiser: an import may release the GIL, so the initialiser's lock could deadlock.
   static const Numpy& get() {
     static const Numpy* instance = nullptr;
     if (instance == nullptr) instance = new Numpy;
@@ -76,7 +76,7 @@ class Numpy final : public Library {
     return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
   }
 
-  /// Nothing if its elements do not lie at multiples of their size, as in a packed record.
+  /// Returns nothing if the elements are not aligned to their size, as in a packed record.
   static std::optional<Tensor> memory_of(nb::handle array, DType dtype) {
     Py_buffer buffer;
     if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
@@ -123,7 +123,7 @@ class Numpy final : public Library {
   nb::object generic_ = module_.attr("generic");
   nb::object asarray_ = module_.attr("asarray");
   nb::object dtype_name_ = nb::steal(PyUnicode_InternFromString("dtype"));
-  mutable std::array<nb::object, ir::kDTypes.size()> dtypes_;  // filled as they are met
+  mutable std::array<nb::object, ir::kDTypes.size()> dtypes_;  // filled lazily
 };
 
 }  // namespace

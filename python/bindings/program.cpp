@@ -118,7 +118,8 @@ class Program {
 
   std::optional<Report> last_report() const { return program_.last_report(); }
 
-  /// A callee may well refer to what holds the program, so the collector must see the callees.
+  /// A callee may refer to the object that holds the program, so the garbage collector must be able
+  /// to see the callees.
   static int traverse(PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(Py_TYPE(self));
     if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Program>(self)->callees_.ptr());

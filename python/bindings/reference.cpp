@@ -1,4 +1,5 @@
-// The independent evaluator. Tensors cross as a type and a NumPy array of unsigned bit patterns.
+// The independent evaluator. A tensor is passed as a type and a NumPy array of unsigned bit
+// patterns.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>

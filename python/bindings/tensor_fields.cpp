@@ -10,7 +10,7 @@
 namespace fusile::python {
 namespace {
 
-// No release has smaller objects.
+// Lower bounds on the objects' sizes in every release.
 constexpr size_t kObjectWords = 4, kTensorWords = 20, kStorageWords = 6;
 // The version counter follows the storage by this many words, and holds a count after its header.
 constexpr size_t kCounterAfterStorage = 3, kCounterHeaderWords = 2;
@@ -25,7 +25,7 @@ const uintptr_t* words_of(nb::handle object) {
 
 }  // namespace
 
-// The fields are found by their values in a tensor that is made for the purpose.
+// Finds the fields by searching a probe tensor's objects for their known values.
 std::optional<TensorFields> TensorFields::find(nb::handle torch) {
   if (!is_known_release(torch)) return std::nullopt;
   constexpr uintptr_t kOffset = 1234;

@@ -1,5 +1,5 @@
-// Reads a tensor's storage and version straight from PyTorch's C++ objects. Asking for them takes
-// over 100 ns, and a call asks for each of a model's weights.
+// Reads a tensor's storage and version straight from PyTorch's C++ objects. Getting them through
+// Python takes over 100 ns, and every call needs them for each of a model's weights.
 #pragma once
 
 #include <optional>
@@ -10,16 +10,17 @@ namespace fusile::python {
 
 class TensorFields {
  public:
-  /// Nothing for a release of PyTorch whose objects are laid out in an unknown way.
+  /// Returns nothing if this release of PyTorch has an unknown object layout.
   static std::optional<TensorFields> find(nb::handle torch);
 
-  /// Changes with the address of the first element, and with that of the version counter.
+  /// A key that changes if the address of the first element or of the version counter does.
   uint64_t location(nb::handle tensor) const;
-  /// An inference tensor has none, and gives -1.
+  /// Returns -1 for an inference tensor, which has no version.
   int64_t version(nb::handle tensor) const;
 
  private:
-  // In words: the TensorImpl in the Python object, two of its members, and the StorageImpl's data.
+  // Offsets in words: of the TensorImpl in the Python object, of two of the TensorImpl's members,
+  // and of the data pointer in the StorageImpl.
   size_t impl_, storage_, offset_, data_;
 };
 

@@ -25,7 +25,7 @@ const Torch* instance = nullptr;
 
 nb::object intern(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
 
-/// Python's `str`. Given an attribute directly, `nb::str` would take it for a string already.
+/// Python's `str`. Given an attribute directly, `nb::str` would assume that it is already a string.
 std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
 
 }  // namespace
@@ -121,8 +121,8 @@ Tensor Torch::memory_of(nb::handle tensor, Role role) const {
       reason.substr(0, reason.find('\n')));
 }
 
-/// Such a tensor's address is its offset from null. Memory is seldom mapped that low, so most
-/// tensors are cleared without a call into PyTorch.
+/// A tensor without storage reports its offset from null as its address. Real memory is seldom
+/// mapped that low, so most tensors pass this test without a call into PyTorch.
 bool Torch::lacks_storage(nb::handle object, const Tensor& tensor) const {
   constexpr uintptr_t kBeyondAnyOffset = uintptr_t{1} << 40;
   const auto address = reinterpret_cast<uintptr_t>(tensor.data);

@@ -10,12 +10,12 @@ class Torch final : public Library {
  public:
   /// Imports PyTorch, or raises an Error if it is not installed.
   static const Torch& get();
-  /// Null until the first `get`, so that calls on NumPy arrays ask nothing of PyTorch.
+  /// Null until the first `get`, so that calls on NumPy arrays never call into PyTorch.
   static const Torch* if_used();
   /// Until someone imports PyTorch, no object can be a tensor.
   static bool is_imported();
-  /// OpenMP keeps a count for each thread. PyTorch sets a new thread's to that of
-  /// `torch.set_num_threads` only when the thread first asks it for the count, which this does.
+  /// OpenMP keeps a thread count per thread. PyTorch applies `torch.set_num_threads` to a new
+  /// thread only when that thread first queries the count, so this function queries it.
   static void adopt_thread_count();
 
   bool owns(nb::handle object) const override;
@@ -27,8 +27,9 @@ class Torch final : public Library {
   nb::object from_dlpack(nb::handle object) const;
   bool requires_grad(nb::handle tensor) const;
   const void* address_of(nb::handle tensor) const;
-  /// These two are quick. Versions can be compared only at one location, which changes with the
-  /// address and with the counter that they come from. An inference tensor has no version.
+  /// These two are fast. A location changes with the tensor's address and with its version
+  /// counter's. Two versions are comparable only if the locations are equal. An inference tensor
+  /// has no version.
   uint64_t location_of(nb::handle tensor) const;
   int64_t version_of(nb::handle tensor) const;
   /// Tells autograd that these were written to.
@@ -49,7 +50,7 @@ class Torch final : public Library {
   nb::object pooled_vector(size_t bytes, nb::handle dtype) const;
 
   nb::object module_;
-  nb::object internals_;  // ours, which knows PyTorch's private names
+  nb::object internals_;  // fusile._torch.internals
   nb::object tensor_type_;
   nb::object plain_dispatch_;
   nb::object is_neg_;

@@ -32,8 +32,8 @@ void make_weights(runtime::Weights* self, const nb::list& arrays,
   new (self) runtime::Weights(std::move(all), previous);
 }
 
-/// Keeps a value for each set of tensors that comes at some positions of a list, for as long as
-/// they keep their locations, their versions, and the first bytes that were given as samples.
+/// A cache keyed by the tensors at fixed positions of a list. An entry is valid while the tensors
+/// keep their locations, their versions, and the first bytes that were given as samples.
 class Watch {
  public:
   explicit Watch(std::vector<size_t> positions) : positions_(std::move(positions)) {}
@@ -83,7 +83,8 @@ class Watch {
     return key;
   }
 
-  // Freeing a value may run code that comes back here, so it must have left the table by then.
+  // Freeing a value may run code that re-enters this class, so the entry is removed from the table
+  // first.
   void forget(uint64_t key) { const auto gone = entries_.extract(key); }
 
  private:

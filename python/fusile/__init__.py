@@ -81,7 +81,7 @@ _IN_DEFINITION = {
     "version": "version",
 }
 
-if not TYPE_CHECKING:  # A type checker would take it to allow any name.
+if not TYPE_CHECKING:  # A type checker would accept any attribute if it saw `__getattr__`.
 
     def __getattr__(name: str) -> Any:
         if name in ("onnx", "pytorch_utils"):
@@ -123,8 +123,8 @@ def load(
 ) -> Model:
     """An exported file as a callable: arrays by position or name in, a list of arrays out.
 
-    `device` is "cpu", "cuda" or such as "cuda:1". `threads` limits those that a call on the CPU
-    uses. A file holds machine code, so load only one that you would trust as a shared library.
+    `device` is "cpu", "cuda" or such as "cuda:1". `threads` limits the threads that a call on the
+    CPU uses. A file holds machine code, so load only one that you would trust as a shared library.
 
     A path that ends in ".onnx" is read as an ONNX file, and compiled for the CPU at its first call.
     """
@@ -149,9 +149,9 @@ def explain(
 
     A summary comes first: time by kernel, fallbacks by op, and graph breaks. Then each step is
     listed, with repeated layers folded, and the guards. If `source` is set, the generated code
-    follows. `dynamic` and `options` are those of `torch.compile`, and so is a `mode` of
-    "max-autotune" or "reduce-overhead", unless the function has a parameter of that name. Other
-    keywords go to the function. The result can `draw` the graph.
+    follows. `dynamic` and `options` go to `torch.compile`. So does a `mode` of "max-autotune" or
+    "reduce-overhead", unless the function has a parameter of that name. Other keywords go to the
+    function. The result can `draw` the graph.
     """
     from fusile._torch.explain import record, take_mode
 
@@ -172,6 +172,6 @@ def stats() -> dict[str, int]:
     - `fallbacks`: ops handed to PyTorch
     - `temporary_bytes`: bytes of the buffers that were neither inputs nor outputs
     - `pooled_bytes`: memory that is kept for reuse right now
-    - `frozen_bytes`: memory that holds what has been made of frozen weights right now
+    - `frozen_bytes`: memory that holds values precomputed from frozen weights right now
     """
     return _core.stats()

@@ -1,4 +1,4 @@
-"""Tells this build of Fusile from others, for the caches whose entries only it can read."""
+"""Identifies this build of Fusile, for cache entries that other builds cannot read."""
 
 import functools
 import hashlib

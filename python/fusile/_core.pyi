@@ -9,7 +9,7 @@ VERSION: str
 FEW_PLACES: int
 
 class Error(ValueError, RuntimeError):
-    """Something that the user can put right."""
+    """An error that the user can fix."""
 
 class OutOfRangeError(Error, IndexError):
     """An index read from a tensor lies outside the axis that it indexes."""
@@ -118,7 +118,7 @@ class Op(enum.Enum):
     def yields(self) -> Literal["same", "bool", "given"]: ...
 
 class Size:
-    """A symbolic integer. `==` compares forms, not values; an int serves wherever a Size does."""
+    """A symbolic integer. `==` compares forms, not values; an int is accepted for any Size."""
 
     def __init__(self, constant: int) -> None: ...
     @property
@@ -159,7 +159,7 @@ def axis(i: int) -> Size:
     """In an index: the position along axis `i` of the result (of the updates, in a scatter)."""
 
 def indirect(i: int) -> Size:
-    """In an index, as a whole entry: the element there of index tensor `i`."""
+    """In an index, as a whole entry: the element of index tensor `i` at the current position."""
 
 def dense_strides(shape: Sizes, order: Sequence[int] = ()) -> list[Size]:
     """Strides without gaps. `order` lists the axes slowest first; row-major if it is empty."""
@@ -266,7 +266,7 @@ class Builder:
 
     # Arguments, in the order of a call.
     def input(self, dtype: DType, shape: Sequence[SizeLike | None]) -> Value:
-        """An extent of None is the argument's own symbol; any other is required of it."""
+        """An extent of None gets a new symbol. Calls must match any other extent."""
     def weight(self, dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> int:
         """A tensor that stays the same from call to call. See Weights."""
     def in_four_bits(self, weight: int) -> int:
@@ -288,7 +288,7 @@ class Builder:
     def cast(self, value: Value, dtype: DType) -> Value: ...
     def bitcast(self, value: Value, dtype: DType) -> Value: ...
     def checked(self, value: Value, holds: Value, message: str) -> Value:
-        """`value`. A call that uses an element of it where `holds` is false raises `message`."""
+        """Returns `value`. A call that uses an element where `holds` is false raises `message`."""
     def reshape(self, value: Value, shape: Sizes) -> Value:
         """One extent may be the constant -1."""
     def view(
@@ -330,7 +330,7 @@ class Builder:
     def offer(
         self, results: Sequence[Value], own: Sequence[Value], kind: int, prefers_library: bool
     ) -> None:
-        """Earlier values that may stand for a call's results. `Program.tune` chooses."""
+        """Offers earlier values as alternatives to a call's results. `Program.tune` chooses."""
 
     # What a call gives back.
     def output(self, value: Value, strides: Sizes = ()) -> None: ...
@@ -375,7 +375,7 @@ class Builder:
     def windows(
         self, value: Value, dim: int, size: SizeLike, step: SizeLike, dilation: SizeLike = 1
     ) -> Value:
-        """As `Tensor.unfold`: `dim` counts the windows, and a new last axis runs along each."""
+        """As `Tensor.unfold`: `dim` indexes the windows, and a new last axis their elements."""
     def slice_scatter(
         self,
         base: Value,
@@ -413,9 +413,9 @@ class Builder:
         """int64: the first NaN, or else the first of the largest. The axis must not be empty."""
     def argmin(self, value: Value, dim: int, keepdim: bool = False) -> Value: ...
     def argsort(self, value: Value, dim: int, count: int, descending: bool) -> Value:
-        """Where the first `count` elements are in a stable order. Quadratic beyond FEW_PLACES."""
+        """The first `count` indices of a stable sort. Quadratic if `count` exceeds FEW_PLACES."""
     def grouped_matmul(self, a: Value, weights: Value, ends: Value, tf32: bool = False) -> Value:
-        """Each run of the rows of `a` by its own matrix. Rows after the last run give zeros."""
+        """Multiplies each run of rows of `a` by its own matrix. Rows after the last give zeros."""
     def floor_divide(self, a: Value, b: Value) -> Value:
         """Python's `//`."""
     def remainder(self, a: Value, b: Value) -> Value:
@@ -471,7 +471,7 @@ class Builder:
         bias: Value | None,
         epsilon: Value,
     ) -> Normalised:
-        """Of [batch, channels, ...]. The statistics are [batch, groups]."""
+        """The operand is [batch, channels, ...]. The statistics are [batch, groups]."""
     def instance_norm(
         self, value: Value, weight: Value | None, bias: Value | None, epsilon: Value
     ) -> Normalised: ...
@@ -484,7 +484,7 @@ class Builder:
         bias: Value | None,
         epsilon: Value,
     ) -> Normalised:
-        """Axis `dim` holds the channels. Without a `given` mean and variance, it finds its own."""
+        """Axis `dim` holds the channels. The mean and variance are computed unless `given`."""
     def layer_norm_backward(
         self,
         grad: Value,
@@ -509,7 +509,7 @@ class Builder:
     def pooled_extents(self, value: Value, windows: Sequence[Window]) -> list[Size]:
         """Checks the windows, and counts them along each axis."""
     def max_pool(self, value: Value, pooling: Pooling) -> tuple[Value, Value]:
-        """The maxima, and their int64 positions in the pooled axes taken as one."""
+        """The maxima, and their int64 positions in the flattened pooled axes."""
     def avg_pool(
         self,
         value: Value,
@@ -550,7 +550,7 @@ class Builder:
         logsumexp: Value,
         settings: Attention,
     ) -> tuple[Value, Value, Value, Value]:
-        """Of query, key, value and the scores."""
+        """The gradients of query, key, value and the scores."""
 
 # The independent evaluator
 
@@ -569,7 +569,7 @@ class Expected:
         """How many elements it holds: all, unless a Budget ran out."""
     @property
     def unknown_count(self) -> int:
-        """How many of those rounding can decide either way, so that they admit any answer."""
+        """How many evaluated elements admit any answer, because rounding could go either way."""
     def write(self, tensor: Bits, /) -> None: ...
     def fault_in(self, answer: Bits, /) -> str | None: ...
 
@@ -591,7 +591,7 @@ def evaluate(
 def evaluate_sizes(
     builder: Builder, arguments: Sequence[Sequence[int]], sizes: Sequence[Size], /
 ) -> list[int]:
-    """Their values in a call. Each argument is given as its shape, as `[integer]` or as `[]`."""
+    """The sizes' values in a call. Each argument is given as its shape, `[integer]` or `[]`."""
 
 # Running graphs
 
@@ -638,25 +638,26 @@ class Report:
     def steps(self) -> list[Step]: ...
 
 class Weights:
-    """One Program's weights, whose memory must last through each call, and what it makes of them.
+    """One Program's weights, and the values precomputed from them.
 
-    Two weights at one address must have different stamps, unless they have the same elements. What
-    the `previous` ones made of weights that are still the same is taken over.
+    The weights' memory must last through each call. Two weights at one address must have different
+    stamps, unless they have the same elements. Values that `previous` computed from unchanged
+    weights are reused.
     """
 
-    copies: object  # may hold what owns that memory
+    copies: object  # may hold the owners of the weights' memory
     counters: object  # may hold what the stamps are made from
     def __init__(
         self, arrays: list[Any], stamps: Sequence[str], previous: Weights | None = None
     ) -> None: ...
 
 class Watch:
-    """Weights for each set of tensors at these positions of a list, until their locations,
-    their versions or the samples of their first bytes change."""
+    """A cache of Weights, keyed by the tensors at these positions of a list. An entry is valid
+    until the tensors' locations, versions or sampled first bytes change."""
 
     def __init__(self, positions: Sequence[int]) -> None: ...
     def locations_in(self, arguments: list[Any]) -> list[int]:
-        """Each changes with its tensor's address, and with that of its version counter."""
+        """Each location changes with the address of its tensor or of its version counter."""
     def find(self, arguments: list[Any]) -> Weights | None: ...
     def add(
         self,
@@ -694,7 +695,7 @@ class Program:
         """Returns the outputs and then the size outputs.
 
         Arguments are PyTorch tensors, NumPy or DLPack arrays, ints, floats and bools. `device`
-        ("cpu", "cuda" or "cuda:1") is needed only where they do not say where to run.
+        ("cpu", "cuda" or "cuda:1") is needed only if no argument determines the device.
         """
 
     def report(
@@ -749,10 +750,10 @@ def cache_plans(build: str) -> None:
     """Keeps large plans in the cache, for later processes of the same build."""
 
 def on_new_plan(listener: Callable[[], object]) -> None:
-    """Has it called after each call of a Program for PyTorch that has made a plan."""
+    """Calls `listener` whenever a call of a Program for PyTorch has made a new plan."""
 
 def take_used_cache_entries() -> list[tuple[str, bytes]]:
-    """Those that this process has read or written since the last call, by name."""
+    """The cache entries that this process has read or written since the last call, by name."""
 
 def adopt_cache_entry(name: str, entry: bytes) -> None: ...
 def clear_cache() -> None: ...
@@ -762,7 +763,7 @@ def describe_gpu(ordinal: int, /) -> str: ...
 # Exported models.
 
 class Extent:
-    """A fixed one has no name. Those with one name must be equal."""
+    """A fixed extent has no name. Extents with the same name must be equal."""
 
     def __init__(self, name: str, least: int, most: int, example: int) -> None: ...
     @property
@@ -807,7 +808,7 @@ class Exporter:
         output_names: Sequence[str],
         listener: Callable[[str, int, int], None],
     ) -> None:
-        """`listener` gets a stage, the work done and all the work, or 0 if that is not known."""
+        """`listener` gets the phase, the work done and the total, or 0 if that is unknown."""
     def finish(self) -> None: ...
     def discard(self) -> None: ...
 
@@ -848,6 +849,6 @@ class Contents:
     def outputs(self) -> list[Port]: ...
     @property
     def targets(self) -> list[tuple[str, int, list[str], int, int, bool]]:
-        """Each one's name, plans, kernels, bytes of code and of weights, and if it runs here."""
+        """Per target: name, plans, kernels, bytes of code and of weights, and if it runs here."""
 
 def inspect_file(path: str | PathLike[str]) -> Contents: ...

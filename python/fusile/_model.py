@@ -54,11 +54,12 @@ class Model:
         return self._loaded.target
 
     def __call__(self, /, *inputs: Any, **named: Any) -> list[Any]:
-        """Runs with the model's own state. Outputs are PyTorch's if an input is, else NumPy's."""
+        """Runs with the model's own state. Returns PyTorch tensors if any input is one, and
+        otherwise NumPy arrays."""
         return self._run(self._in_order(inputs, named) if named else inputs, self._state)
 
     def run(self, state: State, /, *inputs: Any, **named: Any) -> list[Any]:
-        """As a call, with a state from `new_state`."""
+        """Like calling the model, but with a state from `new_state`."""
         if not isinstance(state, State):
             raise TypeError(
                 f"run takes a state from new_state first, not a {type(state).__name__}. "
@@ -67,7 +68,7 @@ class Model:
         return self._run(self._in_order(inputs, named) if named else inputs, state)
 
     def new_state(self) -> State:
-        """The buffers that the model updates, as they were at export."""
+        """A new copy of the buffers that the model updates, with their values at export."""
         return self._loaded.new_state()
 
     def reset(self) -> None:

@@ -8,7 +8,7 @@ _SECONDS_BETWEEN_LINES = 2.0
 
 
 class Lines:
-    """Prints the first line that it is shown, and then one every few seconds."""
+    """Prints the first line passed to `show`, and after that at most one every few seconds."""
 
     def __init__(self, *, is_on: bool = True) -> None:
         self._shown = -math.inf if is_on else math.inf

@@ -16,7 +16,7 @@ from fusile._numpy import numpy_type
 
 _TYPES = {dtype.spelling: dtype for dtype in DType}
 
-# What `validate` may spend. docs/nvfuser.md says what that comes to in seconds and bytes.
+# The budget of `validate`. docs/nvfuser.md gives the resulting time and memory.
 _BUDGET = _core.Budget(
     first_work=2**33, further_work=2**28, result_elements=2**23, cached_elements=2**23
 )
@@ -53,7 +53,7 @@ def _argument(value: Any) -> "_core.Bits | int | float":
 
 
 def _array(bits: "_core.Bits", torch_device: Any) -> Any:
-    """A copy, for a library: PyTorch's on that device, or NumPy's if it is None."""
+    """A copy for a library call: a PyTorch tensor on `torch_device`, or NumPy's if that is None."""
     dtype, words = bits[0], bits[1].copy(order="K")
     if torch_device is None:
         return words.view(numpy_type(dtype.spelling))
@@ -78,9 +78,10 @@ def _call(
 
 
 class Expectation:
-    """What a graph should make of some arguments. Take it before a run, which may update them.
+    """The expected results of a graph on some arguments.
 
-    It covers every element, unless there is a `budget` and the graph is too large for it.
+    Create it before the run, which may update the arguments. It covers every element, unless there
+    is a `budget` and the graph is too large for it.
     """
 
     def __init__(
@@ -113,7 +114,7 @@ class Expectation:
         return judged, sum(prod(expected.shape) for expected in tensors)
 
     def gaps(self) -> list[str]:
-        """What a user must be told of the elements that are not judged."""
+        """Warnings about the elements that are not checked."""
         tensors, gaps = self._tensors(), []
         if samples := [
             f"{expected.evaluated_count} of the {prod(expected.shape)} elements of {name}"

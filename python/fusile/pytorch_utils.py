@@ -68,7 +68,7 @@ def retry_on_oom_or_skip_test(
                 return func(*args, **kwargs)
             except torch.OutOfMemoryError as error:
                 reason = f"out of memory on both tries: {error}"
-            # Not in the handler, where the traceback still holds the test's tensors.
+            # Not in the `except` block, where the traceback still holds the test's tensors.
             gc.collect()
             torch.cuda.empty_cache()
         if "pytest" in sys.modules:

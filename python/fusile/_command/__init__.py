@@ -38,7 +38,7 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except _core.InternalError:
         raise
-    except BrokenPipeError:  # The reader has left, as `head` does.
+    except BrokenPipeError:  # The reader has closed the pipe, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (_core.Error, OSError, MemoryError, ModuleNotFoundError) as error:

@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
             if not options.repeats and done >= _FEWEST_REPEATS and time.monotonic() > deadline:
                 return
             lines.show(f"Fusile is timing {what}: run {done + 1}")
-            if state is not None:  # A model that counts its steps would run out of them.
+            if state is not None:  # Otherwise a step counter in the state would run out of range.
                 state.reset()
             yield measure()
 

@@ -12,7 +12,8 @@ import fusile
 from fusile._command.text import in_bytes, printable
 from fusile._core import Error
 
-# They register ops and types that a saved program may name, in its archive, under these words.
+# Libraries that register ops and types which a saved program may use. Each is imported if its key
+# appears in the program's archive.
 _LIBRARIES = {b"torchao": "torchao.quantization", b"transformers.": "transformers.modeling_outputs"}
 
 
@@ -71,7 +72,7 @@ def _read_program(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             return torch.export.load(file)
-    except Exception as error:  # PyTorch raises many kinds.
+    except Exception as error:  # PyTorch raises many types of exception.
         cause = causes[0] if causes else error
         raise Error(f"PyTorch cannot read {path}: {str(cause).strip()}") from None
     finally:

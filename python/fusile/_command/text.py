@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
+    """Names come from files, so they must not pass control characters to the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

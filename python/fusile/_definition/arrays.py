@@ -45,7 +45,7 @@ def import_torch(purpose: str) -> Any:
 
 
 def known(array: Any) -> Any:
-    """A PyTorch or NumPy array as it is, and any other as a view in one of those."""
+    """Returns a PyTorch or NumPy array unchanged, and wraps any other array as one of those."""
     if is_torch(array) or isinstance(array, np.ndarray):
         return array
     if not is_array(array):
@@ -55,12 +55,12 @@ def known(array: Any) -> Any:
 
 
 def strides_of(array: Any) -> list[int]:
-    """In elements, of a PyTorch or NumPy array."""
+    """The strides of a PyTorch or NumPy array, in elements."""
     return list(array.stride()) if is_torch(array) else [s // array.itemsize for s in array.strides]
 
 
 def copy_of(array: Any) -> Any:
-    """With its axes in the same order in memory."""
+    """A copy with the same order of axes in memory."""
     return array.detach().clone() if is_torch(array) else known(array).copy(order="K")
 
 
@@ -77,7 +77,8 @@ def from_pairs(array: Any) -> Any:
     return array.view(f"c{2 * array.itemsize}")[..., 0]
 
 
-# Neither library converts the other's bfloat16 or float8, so all real elements cross as integers.
+# Neither library can convert the other's bfloat16 or float8, so all real types are passed as
+# integers of the same width.
 
 
 def to_numpy(array: Any) -> NDArray[Any]:

@@ -20,7 +20,7 @@ MAX_FUSIONS = 16384  # as in nvFuser
 
 
 class LRUCache:
-    """Holds the `max_fusions` definitions that were used last, by their source."""
+    """Holds the `max_fusions` most recently used definitions, keyed by their source."""
 
     def __init__(self, max_fusions: int = MAX_FUSIONS) -> None:
         self._max_fusions = max_fusions
@@ -63,14 +63,14 @@ class FusionCache(LRUCache):
 
     @classmethod
     def get(cls, max_fusions: int | None = None) -> FusionCache:
-        """The one cache, which from now on keeps at most `max_fusions` if that is given."""
+        """Returns the process's cache. If `max_fusions` is given, it becomes the new size limit."""
         if max_fusions is not None:
             cls._instance._max_fusions = max_fusions
         return cls._instance
 
     @classmethod
     def reset(cls) -> None:
-        """Forgets every definition. Those that exist go on working, and kernels stay on disk."""
+        """Forgets every definition. Existing definitions keep working, and kernels stay on disk."""
         cache = cls._instance
         with cache._lock:
             cache._fusions.clear()

@@ -1,7 +1,7 @@
 """Sizes that symbolic integers cannot express, such as those computed through floats.
 
-Such a size is a hidden argument. Before each call, a small program of its own works it out on the
-host, by the same ops and the same compiler that would compute it as data.
+Such a size is a hidden argument. Before each call, a small separate program computes it on the
+host, with the same ops and the same compiler as for tensor data.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from fusile._definition.values import Scalar, Val
 
 
 def _dependencies(recording: Recording, scalar: Val) -> list[Val]:
-    """`scalar` and what it is made from, each after its operands."""
+    """`scalar` and all the values that it depends on, in topological order."""
     needed, pending = set(), [scalar]
     while pending:
         if (value := pending.pop()) not in needed:

@@ -109,7 +109,7 @@ def widened(dtype: DType) -> DType:
 
 
 def floating(dtype: DType) -> DType:
-    """The result of an op such as `exp`."""
+    """The result type of an op such as `exp`."""
     return DType.F64 if dtype is DType.F64 else DType.F32
 
 
@@ -126,7 +126,8 @@ def join(a: DType, b: DType) -> DType:
 
 
 class Standing(enum.IntEnum):
-    """An operand counts against one of higher standing only if its category is higher."""
+    """An operand's priority in type promotion. An operand of lower standing affects the result only
+    if its category is higher."""
 
     SCALAR = 0
     ZERO_D = 1
@@ -135,6 +136,6 @@ class Standing(enum.IntEnum):
 
 def promote(operands: Iterable[tuple[DType, Standing]]) -> DType:
     operands = list(operands)
-    # The highest category wins, and within it the highest standing, with its own width.
+    # The highest category wins. Within it, the operands of highest standing set the width.
     top = max((category(dtype), standing) for dtype, standing in operands)
     return functools.reduce(join, (d for d, standing in operands if (category(d), standing) == top))

@@ -112,7 +112,7 @@ class FusionDefinition(Interface):
         if not fusion._recording.outputs and not fusion._recording.updates:
             raise NotImplementedError("The definition has no outputs. Name them with add_output.")
         if not hasattr(self, "schedule"):
-            self._run = fusion._run  # later calls without options need none of this method
+            self._run = fusion._run  # later calls without options skip this method
 
         call = _call or fusion._prepare(inputs, device)
         if save_repro_inputs:
@@ -136,9 +136,10 @@ class FusionDefinition(Interface):
     ) -> list[Any]:
         """Executes, raises an AssertionError if a result is wrong, and returns the outputs.
 
-        Without `reference_outputs`, the judge is an evaluator that shares nothing with fusion or
-        code generation. It also checks the inputs that the definition writes to. If the tensors are
-        too large for it, it checks a sample of each result, and a warning says how many elements.
+        Without `reference_outputs`, results are compared with an evaluator that shares nothing with
+        fusion or code generation. It also checks the inputs that the definition writes to. If the
+        tensors are too large for it, it checks a sample of each result, and a warning says how many
+        elements.
         """
         if reference_outputs is not None:
             outputs = self.execute(inputs, device=device, **options)
@@ -164,7 +165,7 @@ class FusionDefinition(Interface):
 
     def __repr__(self) -> str:
         """Source for a function that records this definition again."""
-        if self._fusion is None:  # looking must not end the recording
+        if self._fusion is None:  # `repr` must not end the recording
             return repro.function_source(self._recording.source, 0)
         return repro.function_source(self._fusion._recording.source, self._fusion._id)
 
@@ -178,11 +179,11 @@ class FusionDefinition(Interface):
             raise Error("no inputs were saved. Call execute with save_repro_inputs=True first.")
         return self._last_script
 
-    # Inspection. The flags choose among nvFuser's levels of detail, of which Fusile has one.
+    # Inspection. The flags select nvFuser's levels of detail. Fusile has only one level.
 
     @property
     def fec(self) -> inspection.ExecutorCache:
-        """The plans made so far. Assign those of `LRUCache.cache_compile` to run them instead."""
+        """The plans made so far. Assign a result of `LRUCache.cache_compile` to use its plans."""
         return inspection.ExecutorCache(self.fusion)
 
     @fec.setter

@@ -16,9 +16,9 @@ class Call(NamedTuple):
     arguments: list[Any]
     device: str | None
     callees: list[Any]
-    in_torch: bool  # whether the outputs are PyTorch's though no argument is
+    in_torch: bool  # whether to return PyTorch tensors even though no argument is one
     aliases: dict[int, Any]  # the outputs that are updated inputs, by position
-    complex_results: list[int]  # the program's results that hold pairs
+    complex_results: list[int]  # the program's results that hold real and imaginary parts
 
     def run(self) -> list[Any]:
         results = self.program(self.arguments, self.device)
@@ -31,7 +31,7 @@ class Call(NamedTuple):
         return results
 
     def results_in(self, outputs: Sequence[Any]) -> list[Any]:
-        """The program's own results, from the outputs that `run` made of them."""
+        """Recovers the program's raw results from the outputs that `run` returned."""
         results = [output for i, output in enumerate(outputs) if i not in self.aliases]
         for position in self.complex_results:
             results[position] = arrays.as_pairs(results[position])
@@ -74,12 +74,12 @@ class Fusion:
         return self._programs[on_gpu, in_torch]
 
     def _prepare(self, inputs: Sequence[Any], device: object = None, *, runs: bool = True) -> Call:
-        """A call that is only inspected, and never `runs`, leaves the random generators alone."""
+        """Unless `runs` is set, the call is only inspected and advances no random generator."""
         recording, flat = self._recording, self._flatten(inputs)
         arguments = self._arguments(flat)
         place = None if device is None else f"cuda:{device}" if type(device) is int else str(device)
 
-        # With no tensor to say where to run, a PyTorch program gets what nvFuser would give it.
+        # With no tensor input to set the device, a PyTorch program runs on a GPU, as in nvFuser.
         torch = None if self._has_tensors else arrays.loaded_torch()
         if torch is not None and place is None and torch.cuda.is_available():
             place = "cuda"
@@ -112,7 +112,7 @@ class Fusion:
         return arguments
 
     def _flatten(self, inputs: Sequence[Any]) -> list[Any]:
-        """A vector may come as one list, or as so many numbers."""
+        """A vector may be passed as one list, or as separate numbers."""
         if not isinstance(inputs, list | tuple):
             kind = type(inputs).__name__
             raise Error(f"the inputs must be a list or a tuple, but are a {kind}. Put them in one.")

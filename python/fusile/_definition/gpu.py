@@ -28,7 +28,7 @@ def _ask_driver(attribute: int, ordinal: int) -> int:
 
 
 def current_properties() -> dict[str, Any] | None:
-    """Of PyTorch's current GPU, if there is one."""
+    """The properties of PyTorch's current GPU, or None if there is no GPU."""
     try:
         import torch
     except ImportError:

@@ -75,7 +75,7 @@ class FusionProfile:
 
 
 def measure(fusion: Fusion, call: Call) -> FusionProfile:
-    """Times a run of its own, which writes to copies of the inputs that the definition updates."""
+    """Times a separate run. Inputs that the definition updates are copied first."""
     recording, arguments = fusion._recording, list(call.arguments)
     for slots in map(recording.slots_of, recording.updates):
         arguments[slots] = map(arrays.copy_of, arguments[slots])

@@ -155,7 +155,7 @@ class Interface(Lowering):
         *,
         size: int | None = None,
     ) -> Vector:
-        """A Vector of `values`; or, given a size, declares an input of so many integers."""
+        """A Vector of `values`; or, given a size, declares an input of that many integers."""
         values = size if values is None else values
         kind = self._type(dtype)
         if values is None or not datatype.is_integer(kind):

@@ -34,7 +34,7 @@ def compute_tensor_descriptor(
     """The `contiguity` and `stride_order` that declare a tensor of this layout."""
     _check_lengths(sizes, strides)
     rank = len(sizes)
-    # Axes with a stride of 0 keep their places, and the others sort around them.
+    # Axes with a stride of 0 keep their places, and the others are sorted into the rest.
     moving = sorted((d for d in range(rank) if strides[d]), key=lambda d: -abs(strides[d]))
     order = [moving.pop(0) if strides[d] else d for d in range(rank)]
     contiguity = compute_contiguity([sizes[d] for d in order], [strides[d] for d in order])
@@ -44,21 +44,21 @@ def compute_tensor_descriptor(
 def require_layout(
     builder: Builder, node: Value, order: Sequence[int], flags: Contiguity, width: int = 1
 ) -> None:
-    """Makes calls keep the promises of `flags`, which describe the axes in `order`.
+    """Requires every call to have the contiguity `flags`, which describe the axes in `order`.
 
-    Errors count `width` of the node's elements as one of the user's.
+    In error messages, `width` of the node's elements count as one element of the user's tensor.
     """
     shape = builder.shape(node)
     count = math.prod(shape, start=Size(1))
 
     def agree(stride: Size, wanted: Size, *extents: Size) -> Cond:
-        """A stride means nothing in an empty tensor, or along an extent of 1. As one condition,
-        those cases split no plan."""
+        """The stride is `wanted`, or is irrelevant because the tensor is empty or an extent is 1.
+        This is a single condition, so that those cases need no separate plans."""
         slack = [Size.max(stride - wanted, wanted - stride), *(extent - 1 for extent in extents)]
         return Cond.at_most(functools.reduce(Size.min, slack, count), 0)
 
     expected = Size(1)
-    loose: list[Size] = []  # the extent of the last axis that promised nothing
+    loose: list[Size] = []  # the extent of the latest axis that is not declared contiguous
     for dim, flag in zip(reversed(order), reversed(flags), strict=True):
         extent, stride = shape[dim], builder.stride(node, dim)
         if extent.constant == 1:

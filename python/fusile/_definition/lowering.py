@@ -168,7 +168,8 @@ class Lowering:
         return self._sized(size, dtype)
 
     def _like(self, node: Value, *operands: Operand) -> Val:
-        """An elementwise result: a Tensor if any operand is, laid out like the first that says."""
+        """Wraps an elementwise result. It is a Tensor if any operand is, with the stride order of
+        the first operand that has one."""
         tensors = [operand for operand in operands if isinstance(operand, Tensor)]
         if not tensors:
             return Scalar(self._recording, node)
@@ -176,7 +177,7 @@ class Lowering:
         return self._tensor(node, next((t._order for t in tensors if len(t._order) == rank), ()))
 
     def _update(self, target: Val, value: Val) -> None:
-        """Leaves `value` in the input `target` when a call ends."""
+        """Writes `value` into the input `target` at the end of each call."""
         recording = self._recording
         if not isinstance(target, Tensor) or target not in recording.slots:
             raise self._error(f"only a tensor input can be written to, and {target._name} is none.")
@@ -228,7 +229,7 @@ class Lowering:
         return self._joined(*map(function, self._parts(val))) if is_complex(val) else function(val)
 
     def _converted(self, operand: Operand, dtype: DType) -> Val:
-        """A new value, whose elements or their parts have that type."""
+        """Converts to a new value of `dtype`. For a complex value, `dtype` is its parts' type."""
         return self._each_part(lambda v: self._like(self._node(v, dtype), v), self._val(operand))
 
     def _complex_constant(self, number: Number, dtype: DType) -> Scalar:

@@ -7,9 +7,9 @@ from fusile._definition.values import Tensor, is_complex
 
 
 def add_to_graph(recording: Recording, allows_aliases: bool = True) -> dict[int, int]:
-    """Adds the new outputs, and returns the input's number for the position of each other one.
+    """Adds the outputs that need new memory. Maps each other output's position to its input's.
 
-    This waits for the whole definition, since an update may be recorded after the output.
+    This runs once the definition is complete, since an update may be recorded after the output.
     """
     holders = {
         value: target

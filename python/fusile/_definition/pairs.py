@@ -1,7 +1,8 @@
-"""How complex inputs and outputs cross into and out of the graph, which has only reals.
+"""How complex inputs and outputs are passed to and from the graph, which has only real types.
 
-A tensor crosses as its own memory, with a last axis for the two parts. An input without axes is
-two arguments instead, since only numbers and 0-d host tensors go with tensors on any device.
+A tensor is passed in place, with an extra last axis for the two parts. An input without axes is
+passed as two arguments instead, since only numbers and 0-d host tensors can be mixed with tensors
+on any device.
 """
 
 import numbers
@@ -62,7 +63,8 @@ def update(recording: Recording, target: Val, value: Val) -> None:
 
 
 def arguments(recording: Recording, declared: Val, given: Any, number: int) -> list[Any]:
-    """What the program takes for a complex input. Its own checks would speak of the reals."""
+    """The program's arguments for a complex input. The input is checked here, because the program's
+    own errors would describe the real parts."""
     kind = type(given).__name__
     if isinstance(declared, Scalar):
         if not isinstance(given, numbers.Complex):

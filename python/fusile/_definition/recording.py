@@ -1,4 +1,4 @@
-"""What a definition has been told so far: as a graph to compile, and as source to print."""
+"""The calls recorded for a definition so far: as a graph to compile, and as source to print."""
 
 from __future__ import annotations
 
@@ -54,8 +54,8 @@ class Step:
 
 @dataclass(frozen=True)
 class ComputedSize:
-    """A hidden argument, which is worked out before each call from the other arguments, and from
-    the same as `evaluate_sizes` takes them."""
+    """A hidden argument that is computed before each call. `value` takes the other arguments twice:
+    as they were passed, and in the form that `evaluate_sizes` takes."""
 
     size: _core.Size
     slot: int
@@ -75,7 +75,7 @@ class Recording:
         self.slots: dict[Val, int] = {}
         self.slot_count = 0
         self.complex_inputs: dict[Val, list[_core.Value]] = {}  # the arguments that hold each
-        self.expanded_inputs: list[Val] = []  # those that promise a stride of 0
+        self.expanded_inputs: list[Val] = []  # inputs declared with a stride of 0
         self.outputs: list[Output] = []
         self.updates: dict[Val, Val] = {}  # the value that is written into each such input
         self.elastic: set[_core.Size] = set()  # extents that broadcast if they turn out to be 1
@@ -88,7 +88,7 @@ class Recording:
         self.random_ops = 0
 
         self.finished = False
-        self.context = ""  # the statement being recorded, which starts its errors
+        self.context = ""  # the statement being recorded, as a prefix for errors
         self._value_count = 0
 
     @property
@@ -107,7 +107,7 @@ class Recording:
             self.slot_count = self.slots_of(argument).stop
 
     def slots_of(self, value: Val) -> slice:
-        """An input has one slot, unless it is complex and its parts are passed apart."""
+        """An input has one slot, unless it is complex and its parts are passed separately."""
         first = self.slots[value]
         return slice(first, first + len(self.complex_inputs.get(value, [value._node])))
 
@@ -126,15 +126,15 @@ class Recording:
         try:
             yield
         except BaseException:
-            # It may have left conditions or inputs in the graph, so the source must differ from
-            # that of a definition without it, which would otherwise share the graph.
+            # The failed statement may have left conditions or inputs in the graph. Definitions with
+            # equal source share a graph, so the source must record the failure.
             self.statements.append(f"# {self.context} was refused")
             raise
         finally:
             self.context = ""
 
     def plain(self, argument: Any, name: str) -> Any:
-        """Python's own types in place of NumPy's numbers, tuples and the like."""
+        """Converts NumPy's numbers, tuples and the like to plain Python types."""
         if isinstance(argument, Val):
             if argument._recording is not self:
                 raise _core.Error(
@@ -182,7 +182,7 @@ def spell(value: Any) -> str:
 
 
 class Recorder(Protocol):
-    """What has `recorded` methods."""
+    """An object that has `recorded` methods."""
 
     _path: str
     _recording: Recording

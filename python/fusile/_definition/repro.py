@@ -9,7 +9,8 @@ import numpy as np
 from fusile._definition import arrays
 from fusile._definition.recording import spell
 
-# Integers this few are written out, as they may be offsets or indices whose order matters.
+# Integer tensors of up to this many elements are written out in full, since they may be offsets or
+# indices whose order matters.
 _MAX_LISTED = 64
 _ALIGNMENT = 16  # plans depend on an address modulo this
 
@@ -27,7 +28,7 @@ def function_source(body: str, id: int) -> str:
 
 
 def _storage(host: Any, strides: list[int], offset: int, in_torch: bool) -> str:
-    """Source for the elements under a view: random ones, within the range of those of `host`."""
+    """Source for the storage behind a view: random elements in the same range as `host`'s."""
     count = (
         offset
         + 1
@@ -79,7 +80,7 @@ def _input_source(value: Any) -> str:
 
 
 def script(function: str, inputs: Sequence[Any] | None, device: object = None) -> str:
-    """It defines the fusion and, if there are `inputs`, executes it on ones like them."""
+    """A script that defines the fusion and, given `inputs`, executes it on similar ones."""
     lines = [function, "with FusionDefinition() as fd:", "    nvfuser_fusion(fd)", ""]
     if inputs is None:
         return "\n".join(lines)

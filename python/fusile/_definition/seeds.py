@@ -19,7 +19,7 @@ _COUNTED_WORDS = 2**16  # of the CPU's generator. Listing them takes about a mil
 
 
 def on_host(*numbers: int) -> list[NDArray[np.int64]]:
-    """PyTorch's seeds and offsets are unsigned, and keep their bits."""
+    """PyTorch's seeds and offsets are unsigned, so they are reinterpreted as int64."""
     return [np.array(number % 2**64, np.uint64).view(np.int64) for number in numbers]
 
 
@@ -37,7 +37,7 @@ def reserve(count: int, arguments: Sequence[Any], device: str | None) -> list[An
 
 
 def _gpu_of(arguments: Sequence[Any], device: str | None) -> int | None:
-    """The GPU that the call runs on. None also if there is no such GPU, which `Program` reports."""
+    """The GPU that the call runs on, or None. A missing GPU gives None; `Program` reports it."""
     first = next((value for value in arguments if arrays.any_on_gpu([value])), None)
     if first is not None:
         device = str(arrays.known(first).device)
@@ -46,7 +46,7 @@ def _gpu_of(arguments: Sequence[Any], device: str | None) -> int | None:
     cuda = arrays.import_torch("A call on a GPU").cuda
     if not cuda.is_available():
         return None
-    current = cuda.current_device()  # which also makes the generators
+    current = cuda.current_device()  # this also creates the generators
     return ({f"cuda:{i}": i for i in range(cuda.device_count())} | {"cuda": current}).get(device)
 
 
@@ -56,7 +56,7 @@ def from_gpu(torch: Any, generator: Any, count: int) -> list[Any]:
         seed, offset, within_graph = generator.philox_state(_PHILOX_STEP * count)
         if not torch.cuda.is_current_stream_capturing():
             return on_host(seed.item(), offset.item() % 2**64 // _PHILOX_STEP)
-        # The two are in device memory, and each replay of the graph fills them anew.
+        # Both values are in device memory, and each replay of the graph refills them.
         return [seed[0].clone(), (offset[0] + within_graph.item()) // _PHILOX_STEP]
 
     # In older versions of PyTorch, only its own kernels can read a generator during capture.
@@ -68,9 +68,11 @@ def from_gpu(torch: Any, generator: Any, count: int) -> list[Any]:
 
 
 def _from_cpu(torch: Any, count: int) -> list[Any]:
-    """The CPU's generator has no offset, so one word is drawn for each op, and the first word's
-    position in the seed's sequence serves as one. A word that is not among the first of that
-    sequence is itself the offset. Either way, the generator's state alone decides.
+    """Derives an offset from the CPU's generator, which does not keep one.
+
+    One word is drawn for each op. The offset is the first word's position in the seed's sequence
+    or, if the word is not near the start of that sequence, the word itself. Either way it depends
+    only on the generator's state.
     """
     seed, word = torch.initial_seed(), _words(torch, count, None)[0]
     words, positions = _first_words(torch, seed)
@@ -85,7 +87,7 @@ def _words(torch: Any, count: int, generator: Any) -> NDArray[np.int64]:
 
 @functools.lru_cache(maxsize=4)
 def _first_words(torch: Any, seed: int) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-    """In increasing order, and the position of each."""
+    """The first words of the seed's sequence, sorted, and the position of each."""
     words = _words(torch, _COUNTED_WORDS, torch.Generator("cpu").manual_seed(seed))
     positions = words.argsort()
     return words[positions], positions

@@ -8,9 +8,11 @@ import numpy as np
 
 from fusile._definition import arrays
 
-# A reference rounds too, and its math functions are a few units in the last place out, as ours are.
+# The tolerance allows for the reference's own rounding, and for math functions that are off by a
+# few units in the last place, in the reference as in Fusile.
 _ULPS = {1: 1, 2: 2, 4: 64, 8: 4096}  # by the type's bytes
-# A sum of n terms near 1 strays by about sqrt(n) units of its accumulator, times this for safety.
+# A sum of n terms near 1 has an error of about sqrt(n) ulps of its accumulator. This is the safety
+# factor on that.
 _ULPS_PER_TERM = 16
 
 

@@ -28,7 +28,7 @@ class Val:
     _size: Size | None = None  # of an integer that is known when a call starts
     _constant: Real | None = None
     _is_symbolic = True
-    # Of a complex value, whose `_node` and `_dtype` are those of its real part.
+    # Set for a complex value, whose `_node` and `_dtype` are those of its real part.
     _imaginary: Value | None = None
 
     def __init__(self, recording: Owner, node: Value) -> None:
@@ -178,7 +178,7 @@ class Val:
         return self._call("ge", self, other)
 
     def _compares_elements(self, other: object) -> bool:
-        """Only a Tensor and a scalar do. Otherwise `==` compares handles, as it does in nvFuser."""
+        """True only for a Tensor and a scalar. Otherwise `==` compares handles, as in nvFuser."""
         if isinstance(self, Tensor):
             return isinstance(other, Scalar | Number)
         return isinstance(other, Tensor)

@@ -1,1 +1,1 @@
-"""`fusile.export`. A front end makes a source `Lowered`, and `writing` compiles that to a file."""
+"""`fusile.export`. A front end turns a source into a `Lowered`, which `writing` compiles."""

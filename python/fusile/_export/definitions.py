@@ -52,7 +52,8 @@ def _check(recording: Recording) -> None:
 
 
 def _with_copies_of_aliases(definition: FusionDefinition) -> Recording:
-    """A file's outputs are all new. Equal definitions share a graph, so this records another."""
+    """Records the definition again, with outputs that copy updated inputs instead of aliasing them,
+    as a file requires. The original graph cannot be changed, since equal definitions share it."""
     names: dict[str, Any] = {}
     exec(repr(definition), names)
     again = FusionDefinition()
@@ -70,5 +71,5 @@ def _layout(value: Val) -> tuple[list[Extent], list[int]]:
             for dim, extent in enumerate(value._shape)
         ]
         return extents, list(value._order or range(value.ndim))
-    # Any other integer may have all 64 bits.
+    # Only a Bool has a range. Any other integer may use all 64 bits.
     return [Extent(value._name, 0, 1, 1)] if value._dtype is DType.Bool else [], []

@@ -9,7 +9,7 @@ Names = str | int | Iterable[str | int] | None
 
 
 def choose(cpu: Names, cuda: Names) -> dict[str, list[str]]:
-    """Their names, for each kind of device that has any."""
+    """The targets' names, by kind of device. A kind with no targets is left out."""
     cpus = _core.default_cpu_targets() if cpu is None else _listed(cpu)
     gpus = [f"sm_{name}" if name[:1].isdigit() else name for name in _listed(cuda)]
     _check("CPU instruction set", cpus, _core.cpu_targets())

@@ -10,12 +10,12 @@ from fusile._onnx.guards import Guards
 from fusile._onnx.stored import Stored
 from fusile._onnx.tensor import Sizes, Tensor
 
-# What an op takes as an attribute in one opset, it may take as an input in another.
+# An op may take the same setting as an attribute in one opset and as an input in another.
 Numbers = Tensor | Sequence[int] | Sequence[float]
 
 
 class NeedsValue(Exception):
-    """An op must know the elements of a tensor that is computed from data."""
+    """Raised when an op needs the elements of a tensor that is computed from data."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
@@ -27,11 +27,11 @@ class Context:
         self.guards = Guards(self.b)
         self.is_for_export = is_for_export
         self.weights: list[Stored] = []
-        # The values that hold elements of 4 bits, as bytes.
+        # The values whose elements have 4 bits, though they are typed as bytes.
         self.four_bits: set[Value] = set()
         # The extents along which tensors are joined, such as the length of a cache of keys.
         self.joined: set[Size] = set()
-        # Of the node that is being lowered.
+        # These describe the node that is being lowered.
         self.opset = self.output_count = 0
         self._arrays: dict[Value, Any] = {}
 
@@ -72,8 +72,9 @@ class Context:
         return Tensor(self, self.b.map(op, [each.value for each in self.aligned(operands)]))
 
     def aligned(self, operands: Sequence[Tensor], skipped: int = 0) -> Sequence[Tensor]:
-        """The same, with the constant 1 for each extent that is to broadcast, apart from the last
-        `skipped`. In ONNX a dynamic extent does so too, whenever it happens to be 1."""
+        """Prepares operands for broadcasting, ignoring their last `skipped` axes. ONNX broadcasts a
+        dynamic extent whenever it happens to be 1, so such extents are replaced by the constant
+        1."""
         shapes = [operand.shape for operand in operands if operand.shape]
         if all(shape == shapes[0] for shape in shapes[1:]):
             return operands
@@ -91,11 +92,11 @@ class Context:
     # The elements of small tensors.
 
     def known(self, tensor: Tensor) -> list[Size | float] | None:
-        """If they follow from sizes and constants."""
+        """The elements, if they depend only on sizes and constants."""
         return self.b.known_elements(tensor.value, self._arrays)
 
     def is_zero(self, tensor: Tensor) -> bool:
-        """Whether it plainly is, throughout."""
+        """Whether every element is known to be zero."""
         if tensor.value in self._arrays:
             return not self._arrays[tensor.value].any()
         return self.known(tensor) == [0]

@@ -22,7 +22,7 @@ def prepare(source: PathOrBytes) -> Source:
         weights=[each.array for each in context.weights],
         output_names=[output.name for output in network.outputs],
     )
-    # A dimension that comes first in some input is a batch, even where it is joined along.
+    # A dimension that comes first in some input is a batch, even if tensors are joined along it.
     batches = {declared.shape[0] for declared in network.inputs if declared.shape}
     may_be_empty = variant.may_be_empty() - batches
     for declared in network.inputs:

@@ -1,4 +1,4 @@
-"""The bodies that ONNX gives the ops which it defines by other ops."""
+"""Expands the ops that ONNX defines as functions of other ops."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,10 @@ Described = tuple[int, list[int | None]] | None  # an input's type and shape
 
 
 def expand(node: NodeProto, inputs: Sequence[Described], opset: int) -> FunctionProto:
-    """With the node's attributes filled in, and its absent inputs left out. The onnx package's
-    inliner would need the types of a whole model for that."""
+    """The op's body, with the node's attributes filled in and its absent inputs left out.
+
+    The onnx package's inliner is not used, since it needs the types of a whole model.
+    """
     schema = onnx.defs.get_schema(node.op_type, opset)
     body = FunctionProto()
     if schema.has_context_dependent_function:  # type: ignore[attr-defined]

@@ -10,7 +10,7 @@ Arguments = list[list[int]]  # as `evaluate_sizes` takes them
 
 
 class NeedsCall(Exception):
-    """The graph cannot be finished until there is a call to go by."""
+    """The graph cannot be finished without the sizes or values of an actual call."""
 
 
 class Guard(NamedTuple):
@@ -23,7 +23,7 @@ class Guard(NamedTuple):
 
 
 class Guards:
-    """Answers go by a call. Without one, an answer is the usual one."""
+    """Answers questions from the sizes of `call`. Without a call, gives each question's default."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -31,15 +31,15 @@ class Guards:
         self.call: Arguments | None = None
 
     def are_equal(self, a: Size, b: Size | int) -> bool:
-        """Usually they are."""
+        """The default is True."""
         return self._ask(Guard(a - b, "zero", True))
 
     def is_positive(self, size: Size) -> bool:
-        """Usually it is."""
+        """The default is True."""
         return self._ask(Guard(size, "positive", True))
 
     def pin(self, size: Size) -> int:
-        """Its value, which the graph is then tied to."""
+        """Returns the size's value in the call, and guards the graph on that value."""
         if size.constant is not None:
             return size.constant
         if self.call is None:
@@ -53,7 +53,8 @@ class Guards:
         return all(map(Guard.holds_at, self._answers, values))
 
     def require_usual(self) -> None:
-        """For a graph that was made with no call, and that no other will stand beside."""
+        """Turns the default answers into requirements. This is for a graph that was built without a
+        call and will be the only variant."""
         for size, question, _ in self._answers:
             if question == "positive":  # The ops themselves require extents to be equal.
                 self._builder.require(Cond.less(0, size), "a size of {} must be positive.", [size])

@@ -1,4 +1,4 @@
-"""An ONNX file in the place of a `_core.Model`, for `fusile.load`."""
+"""Gives an ONNX file the interface of a `_core.Model`, for `fusile.load`."""
 
 import os
 import sys

@@ -15,12 +15,12 @@ from fusile._onnx.reading import Network, all_nodes, domain_of, in_order
 from fusile._onnx.stored import Stored
 from fusile._onnx.tensor import Tensor
 
-# A name stands for None where its node could not be lowered.
+# A name maps to None if its node could not be lowered.
 Scope = MutableMapping[str, Tensor | Stored | Error | None]
 
 
 class Lowering:
-    """Goes on past a node that fails, so that all the faults can be told at once."""
+    """Continues past a node that fails, so that all the errors can be reported at once."""
 
     def __init__(self, network: Network, context: Context) -> None:
         self._network, self._c = network, context
@@ -31,8 +31,9 @@ class Lowering:
         # not overflow. These are the values before they were rounded.
         self._unrounded: dict[Value, Tensor] = {}
         self._scope: Scope = dict(network.initialisers)
-        self.needs: dict[str, str] = {}  # what nodes need of a call, by their description
-        self.wanted_inputs: set[str] = set()  # whose values that is
+        # What each node needs from a call, by the node's description.
+        self.needs: dict[str, str] = {}
+        self.wanted_inputs: set[str] = set()  # the inputs whose values are needed
 
     def add_input(self, name: str, tensor: Tensor | None, is_data: bool = True) -> None:
         self._scope[name] = tensor
@@ -84,7 +85,8 @@ class Lowering:
                 scope[name] = outputs[i] if i < len(outputs) else None
 
     def _want(self, tensor: Tensor, node: NodeProto) -> None:
-        """Only a few numbers, such as a shape, are worth a graph of their own."""
+        """Asks for the values of the inputs behind `tensor`. Each set of values gets its own graph,
+        so this is allowed only for small inputs, such as a shape."""
         sources = self._sources.get(tensor.value, frozenset())
         what = "its condition" if node.op_type == "If" else "a size or a setting"
         if not sources:
@@ -146,7 +148,7 @@ class Lowering:
         return rounded
 
     def _folded(self, tensor: Tensor) -> Tensor:
-        """A single number that is known needs no kernel."""
+        """Folds a single number that is known, so that it needs no kernel."""
         is_single = all(extent == 1 for extent in tensor.shape)
         if not is_single or (known := self._c.known(tensor)) is None:
             return tensor
@@ -178,7 +180,7 @@ class Lowering:
     def _lower_definition(
         self, node: NodeProto, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]
     ) -> list[Tensor | None]:
-        """Of an op that ONNX defines by other ops."""
+        """Lowers an op that ONNX defines as a function of other ops."""
         described = [
             (types.code_of(x.dtype), [n.constant for n in x.shape]) if x else None for x in inputs
         ]

@@ -17,7 +17,7 @@ from fusile._onnx import types
 from fusile._onnx.stored import Stored, TensorReader, mapped
 
 OLDEST_OPSET = 11
-# The most elements of an input that gives a shape or a setting.
+# The most elements that an input can have and still count as a shape or a setting.
 MOST_SETTINGS = 64
 PathOrBytes = str | os.PathLike[str] | bytes
 
@@ -26,7 +26,7 @@ class Declared(NamedTuple):
     """An input or an output, as the file describes it."""
 
     name: str
-    code: int  # ONNX's for the type
+    code: int  # ONNX's code for the type
     shape: list[int | str | None] | None
 
     @property
@@ -55,7 +55,7 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Each after those that it reads from. ONNX asks for that, but some tools do not keep to it."""
+    """Sorts the nodes topologically. ONNX requires that order, but some tools do not follow it."""
     makers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
     needs = {}
     for i, node in enumerate(nodes):
@@ -66,7 +66,7 @@ def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     try:
         return [nodes[i] for i in graphlib.TopologicalSorter(needs).static_order()]
     except graphlib.CycleError:
-        return list(nodes)  # One of them will then miss its input.
+        return list(nodes)  # Lowering will then report a missing input.
 
 
 class Network:
@@ -77,10 +77,11 @@ class Network:
         self.title = "the model" if path is None else repr(str(path))
         model = self._parse(source)
         self.tensors = TensorReader(path)
-        # What is wrong with one, where something is, is told with the op that needs it.
+        # An initialiser that cannot be read is kept as an Error, and reported with the op that
+        # needs it.
         self.initialisers: dict[str, Stored | Error] = {}
         self.proto = self._normalised(self._take_initialisers(model))
-        if self.proto.graph.initializer:  # which the converter has added
+        if self.proto.graph.initializer:  # added by the version converter
             self.proto = self._take_initialisers(self.proto)
         self.opsets = {domain_of(entry): entry.version for entry in self.proto.opset_import}
         graph = self.proto.graph
@@ -122,7 +123,8 @@ class Network:
             raise Error(f"{self.title} cannot be loaded: {error}") from None
 
     def _take_initialisers(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """They become inputs of a copy, which is quick to convert, and frees their memory."""
+        """Reads the initialisers, and returns a copy of the model that has inputs in their place.
+        The copy is quick to convert, and the original's memory can be freed."""
         inputs = {info.name for info in model.graph.input}
         for tensor in model.graph.initializer:
             if not isinstance(tensor.name, str):
@@ -152,7 +154,7 @@ class Network:
             if version < OLDEST_OPSET and _has_changed_ops(model, version):
                 model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
                 _keep_old_rounding(model)
-        except Exception as error:  # They raise many kinds.
+        except Exception as error:  # The onnx package raises many types of exception.
             raise Error(
                 f"the onnx package cannot inline the functions of {self.title}, or convert it from "
                 f"opset {version} to {OLDEST_OPSET} or later: {error}"
@@ -161,7 +163,7 @@ class Network:
 
 
 def _has_changed_ops(model: onnx.ModelProto, version: int) -> bool:
-    """Whether any of its ops was defined anew between that opset and the oldest that is taken."""
+    """Whether any of the model's ops changed between `version` and the oldest supported opset."""
     names = {node.op_type for node in all_nodes(model.graph) if not domain_of(node)}
     return any(
         onnx.defs.get_schema(name, OLDEST_OPSET).since_version > version
@@ -171,7 +173,7 @@ def _has_changed_ops(model: onnx.ModelProto, version: int) -> bool:
 
 
 def _keep_old_rounding(converted: onnx.ModelProto) -> None:
-    """The converter leaves the nearest element to be found by a rule that is not the old one."""
+    """The version converter changes how Resize picks the nearest element. Restores the old rule."""
     for node in all_nodes(converted.graph):
         if node.op_type == "Resize":
             others = [each for each in node.attribute if each.name != "nearest_mode"]

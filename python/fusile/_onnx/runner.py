@@ -44,7 +44,7 @@ class Runner:
         self._lock = threading.Lock()
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """One for each of the network's."""
+        """`inputs` has one entry for each of the network's inputs."""
         arrays = [
             x if type(x) is np.ndarray else _as_array(x, declared)
             for x, declared in zip(inputs, self.network.inputs, strict=True)
@@ -55,7 +55,7 @@ class Runner:
         return program(chosen.arguments(arrays), None, weights)
 
     def _signature(self, arrays: list[Any]) -> object:
-        """Calls with the same one are served alike."""
+        """A key for the call. Calls with equal keys use the same variant."""
         layouts = [(x.shape, x.dtype) for x in arrays]
         if not self._by_value:
             return tuple(layouts)

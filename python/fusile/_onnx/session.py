@@ -50,7 +50,7 @@ class InferenceSession:
         self._options = sess_options or SessionOptions()
         self.set_providers(providers)
         network = Network(path_or_bytes)
-        fixed = getattr(self._options, "_dimensions", {})  # which ONNX Runtime's own lack
+        fixed = getattr(self._options, "_dimensions", {})  # ONNX Runtime's own options lack this
         for given in [*network.inputs, *network.outputs]:
             for axis, dim in enumerate(given.shape or ()):
                 given.shape[axis] = fixed.get(dim, dim)  # type: ignore[index]
@@ -90,7 +90,7 @@ class InferenceSession:
         return [_described(output) for output in self._runner.network.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """All are frozen."""
+        """Always empty, since all initialisers are frozen."""
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
@@ -122,7 +122,7 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: object = None
     ) -> None:
-        """As in ONNX Runtime, one that is not available gets a warning, and the CPU stands in."""
+        """As in ONNX Runtime, an unavailable provider warns, and the CPU is used instead."""
         for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]
             if name != CPU_PROVIDER:

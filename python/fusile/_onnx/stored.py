@@ -19,7 +19,7 @@ _stamps = itertools.count()
 class Stored(NamedTuple):
     array: Any  # Elements of 4 bits lie two to a byte, along one axis.
     shape: tuple[int, ...]
-    code: int  # ONNX's for the type
+    code: int  # ONNX's code for the type
     stamp: str  # see `_core.Weights`
 
 
@@ -41,7 +41,8 @@ class TensorReader:
     def __init__(self, model: Path | None) -> None:
         """External data is looked for beside the file `model`."""
         self._folder = model.parent if model else None
-        # A model that is a link, as in Hugging Face's cache, also lies where that leads.
+        # If the model is a symbolic link, as in Hugging Face's cache, its target's folder is
+        # allowed too.
         self._homes = [model.parent.resolve(), model.resolve().parent] if model else []
         self._mappings: dict[str, memoryview] = {}
 

@@ -36,14 +36,14 @@ class Tensor:
         return self.dtype.category == "float"
 
     def axis(self, dim: int, added: int = 0) -> int:
-        """Counted from the start, among its axes and so many more."""
+        """Makes `dim` non-negative, for this tensor's rank plus `added`."""
         rank = self.rank + added
         if not -rank <= dim < rank:
             raise IndexError(f"there is no axis {dim} at rank {rank}")
         return dim % rank
 
     def apply(self, method: Callable[..., Value], *arguments: Any) -> "Tensor":
-        """One of the builder's."""
+        """Calls a method of the Builder on this tensor."""
         plain = [each.value if isinstance(each, Tensor) else each for each in arguments]
         return Tensor(self.c, method(self.c.b, self.value, *plain))
 

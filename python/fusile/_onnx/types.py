@@ -38,6 +38,6 @@ def code_of(dtype: DType) -> int:
 
 
 def name_of(code: int) -> str:
-    """As ONNX's type strings have it, such as "float"."""
+    """The name in ONNX's type strings, such as "float"."""
     is_known = code in TensorProto.DataType.values()
     return TensorProto.DataType.Name(code).lower() if is_known else f"number {code}"

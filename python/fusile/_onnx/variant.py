@@ -15,7 +15,7 @@ from fusile._onnx.tensor import Tensor
 
 
 class Variant:
-    """The inputs in `by_value` are taken apart: integers become sizes, and floats constants."""
+    """Inputs in `by_value` are read by element: integers become sizes, and floats constants."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Variant:
         by_value: frozenset[str] = frozenset(),
         is_for_export: bool = False,
     ) -> None:
-        """With no `arrays`, it is for the usual call, and is unfinished if it `needs` one."""
+        """Without `arrays`, assumes default answers. The graph is unfinished if `needs` is set."""
         self.context = c = Context(is_for_export)
         self._inputs, self._by_value = network.inputs, by_value
         self._named: dict[str, tuple[int, int, Size]] = {}  # where a dimension first appears
@@ -51,7 +51,7 @@ class Variant:
         self._outputs = outputs or []
 
     def output_shapes(self) -> list[list[int | str | None]]:
-        """Where an extent is one of the inputs' named dimensions, that is its name."""
+        """An extent that equals one of the inputs' named dimensions is given as that name."""
         names = {size: name for name, (_, _, size) in self._named.items()}
         return [
             [names.get(n) if n.constant is None else n.constant for n in output.shape]
@@ -84,7 +84,7 @@ class Variant:
         return [[x] if isinstance(x, int) else list(x.shape) for x in self.arguments(arrays)]
 
     def _kinds_of(self, arrays: Sequence[Any]) -> list[object]:
-        """What must be the same in every call, beside the guards."""
+        """The properties, apart from the guards, that all calls of this variant must share."""
         kinds: list[object] = []
         for declared, array in zip(self._inputs, arrays, strict=True):
             if declared.name in self._by_value:
@@ -126,7 +126,7 @@ class Variant:
 
 
 def for_call(network: Network, arrays: Sequence[Any], by_value: set[str]) -> Variant:
-    """`by_value` grows by the inputs whose values turn out to be needed."""
+    """Adds to `by_value` the inputs whose values turn out to be needed."""
     while not (variant := Variant(network, arrays, frozenset(by_value))).is_finished:
         if variant.wanted_inputs <= by_value:
             raise _core.InternalError(f"a call did not give what is needed: {variant.needs}")

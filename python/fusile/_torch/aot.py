@@ -29,7 +29,7 @@ def compile_module(
     caching.exchange_kernels()
     if internals.is_compiling_ahead():
         return _compile_ahead(module, inputs, options)
-    is_flat = isinstance(module, fx.GraphModule)  # and not the wrapper made above
+    is_flat = isinstance(module, fx.GraphModule)  # false for the wrapper made above
     kept = shortcuts.drop_size_inputs(module) if is_flat else list(range(len(inputs)))
     inputs = [inputs[position] for position in kept]
     if is_flat:
@@ -46,7 +46,7 @@ def compile_module(
     count = len(kept)
 
     def call(*inputs: Any) -> Any:
-        # Dynamo passes the inputs that the graph has now; its wrappers may pass those it had.
+        # Dynamo passes only the kept inputs, but its wrappers may pass the original list.
         given = list(inputs) if len(inputs) == count else [inputs[i] for i in kept]
         if internals.is_in_forward_ad() and any(map(transforms.is_dual, given)):
             return transforms.run_eagerly(module, given, options)
@@ -56,7 +56,7 @@ def compile_module(
 
 
 def _take_over(module: fx.GraphModule, options: Options) -> None:
-    """Replaces the calls that PyTorch would trace into slower forms than ours."""
+    """Replaces the calls that PyTorch would trace into slower forms than Fusile's."""
     for part in [each for each in module.modules() if isinstance(each, fx.GraphModule)]:
         nodes = part.graph.nodes
         if [n for n in nodes if attention.take_over(n, options) or resampling.take_over(n)]:
@@ -75,7 +75,7 @@ def _trace(
     watcher: Watcher | None,
     is_cached: bool,
 ) -> tuple[Callable[..., Any], caching.Compiled | None]:
-    """Gives AOTAutograd's function, and the one inside it if that is for inference."""
+    """Returns AOTAutograd's function and, for inference, the compiled function that it wraps."""
 
     def inference_compiler(gm: fx.GraphModule, example_inputs: object) -> Any:
         frozen = freezing.frozen_inputs(gm.graph, weights)
@@ -114,7 +114,8 @@ def _trace(
 def _compile_ahead(
     module: fx.GraphModule, inputs: Sequence[Any], options: Options
 ) -> Callable[..., Any]:
-    """Only AOTAutograd's function is stored, so nothing can watch a subclass from outside it."""
+    """Compiles for `aot_compile`. That stores only AOTAutograd's function, with no wrapper to watch
+    tensor subclasses for changes, so those are not frozen."""
     if shortcuts.trains(module):
         raise Error("aot_compile stores only graphs for inference. Call it under torch.no_grad().")
     if options.verifies:

@@ -1,4 +1,4 @@
-"""Puts an op of Fusile's own in the place of PyTorch's attention, before the graph is traced.
+"""Replaces PyTorch's attention with an op of Fusile's own, before the graph is traced.
 
 PyTorch would choose among several ops by device and by options, one of which saves all the scores
 for the backward pass. This one saves only the output and the log-sum-exp, whatever the options.
@@ -50,7 +50,7 @@ def _named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _attend(*args: Any, dtype: torch.dtype, order: list[int], **kwargs: Any) -> Tensor:
-    """`dtype` is the result's, which autocast may have chosen, and `order` that of its strides."""
+    """`dtype` is the result's type, which autocast may have chosen. `order` is its stride order."""
     given = _named(args, kwargs)
     query, key, value = given["query"], given["key"], given["value"]
     bias, dropout_p = given.get("attn_mask"), given.get("dropout_p", 0.0)
@@ -110,7 +110,7 @@ torch.library.register_autograd("fusile::attention", _backward, setup_context=_s
 
 
 def by_library(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor]:
-    """The output of our op without dropout, from PyTorch's own attention."""
+    """Computes our op's output, without dropout, by PyTorch's own attention."""
     bias, _, _, is_causal, scale, _ = rest
     shares_keys = query.shape[:-2] != key.shape[:-2]
     mask = None if bias is None else bias.to(query.dtype)
@@ -120,7 +120,7 @@ def by_library(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[T
 
 @functools.partial(torch.library.impl, "fusile::attention", "default")
 def _written_out(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    """To verify ours against. It leaves out the dropout, which is never compared."""
+    """A reference for verifying our op. It leaves out dropout, which is never compared."""
     bias, _, _, is_causal, scale, order = rest
     q, k = (x.to(widened(query.dtype)) for x in (query, key))
     if q.dim() > 2:
@@ -135,7 +135,8 @@ def _written_out(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple
 
 @functools.partial(torch.library.impl, "fusile::attention_backward", "default")
 def _in_pytorch(grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Any:
-    """For gradients that are batched, which only PyTorch can compute with, and to verify ours."""
+    """The backward pass in PyTorch's ops. Used for batched gradients, which only PyTorch supports,
+    and as a reference for verifying our op."""
     output, logsumexp, bias, seed, _, is_causal, scale = rest
     if seed is not None:
         raise Error("attention with dropout has no batched gradients. Compute them one at a time.")

@@ -27,14 +27,15 @@ def has_library_candidate(node: fx.Node, options: Options) -> bool:
     if not options.may_time_libraries or nodes.is_random(node):
         return False
     packet = getattr(node.target, "overloadpacket", None)
-    if packet is torch.ops.fusile.attention:  # PyTorch's does not give what our gradient needs.
+    # PyTorch's attention lacks the log-sum-exp that our backward pass needs.
+    if packet is torch.ops.fusile.attention:
         has_dropout = nodes.named_arguments(node)["seed"] is not None
         return not has_dropout and all(user.args[1] == 0 for user in node.users)
     return packet in _IN_LIBRARIES
 
 
 def kind_of(node: fx.Node) -> str:
-    """Equal for ops that do the same work."""
+    """A key that is equal for ops that do the same work."""
 
     def describe(operand: fx.Node) -> Any:
         x = nodes.example(operand)
@@ -44,7 +45,7 @@ def kind_of(node: fx.Node) -> str:
 
 
 class Tuned:
-    """Calls a program as it would be called itself."""
+    """Wraps a Program, and autotunes any call that has no plan yet."""
 
     def __init__(self, program: Program, device: torch.device) -> None:
         self._program, self._device = program, device

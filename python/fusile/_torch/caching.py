@@ -1,7 +1,7 @@
 """Lets a later process skip AOTAutograd's trace, and carries kernels in PyTorch's cache artifacts.
 
-AOTAutograd's own cache finds the entry and checks its guards. What it stores of ours is the host's
-function with its Programs. Their plans are kept in the kernel cache.
+AOTAutograd's own cache finds the entry and checks its guards. The entry holds the host function and
+its Programs. Their plans are kept in the kernel cache.
 """
 
 import contextlib
@@ -25,15 +25,15 @@ from fusile._torch.internals import OpOverload
 from fusile._torch.options import Options
 from fusile._torch.shortcuts import Paths
 
-# A smaller graph is traced in less time than it takes PyTorch to work out a key.
+# A smaller graph is traced in less time than PyTorch takes to compute its cache key.
 _FEWEST_NODES = 400
-_KERNELS = "fusile-kernels"  # their key among the artifacts
+_KERNELS = "fusile-kernels"  # the kernels' key among the artifacts
 
 _loaded: contextvars.ContextVar[list["Compiled"]] = contextvars.ContextVar("loaded")
 
 
 class Compiled(internals.output_code()):  # type: ignore[misc]
-    """The function of a graph for inference, and how to call it without AOTAutograd's wrapper."""
+    """A compiled inference graph, and how to call it without AOTAutograd's wrapper."""
 
     def __init__(self, function: Callable[[list[Any]], Any], paths: Paths | None) -> None:
         self.function, self.paths = function, paths
@@ -76,7 +76,8 @@ def _op_named(name: str) -> Any:
 
 
 def pays(module: fx.GraphModule) -> bool:
-    """Subgraphs, as of control flow, would be called from the host, and cannot be stored."""
+    """Whether to cache the graph. A graph with subgraphs, as for control flow, cannot be stored,
+    because the host function calls them."""
     return len(module.graph.nodes) >= _FEWEST_NODES and not any(module.children())
 
 
@@ -84,7 +85,7 @@ def pays(module: fx.GraphModule) -> bool:
 def looking_up(
     module: fx.GraphModule, options: Options, frozen: object
 ) -> Iterator[list[Compiled]]:
-    """Turns the cache on. Gives a list, which afterwards holds what was found there."""
+    """Turns the cache on. Yields a list, which afterwards holds the entries that were found."""
     backends: Any = torch.backends
     settings = (
         torch.cuda.is_initialized() and torch.cuda.get_device_name(),  # type: ignore[no-untyped-call]
@@ -92,7 +93,8 @@ def looking_up(
         backends.cudnn.conv.fp32_precision,
         [internals.has_matrix_unit(dtype) for dtype in (torch.bfloat16, torch.float16)],
     )
-    lines = [nodes.source_line(node) for node in module.graph.nodes]  # Errors quote them.
+    # Source lines are part of the key, since error messages quote them.
+    lines = [nodes.source_line(node) for node in module.graph.nodes]
     tag = hashlib.sha256(
         repr((_build.digest(), _own_source(), options, frozen, settings, lines)).encode()
     ).hexdigest()
@@ -107,7 +109,7 @@ def looking_up(
 
 @functools.cache
 def _own_source() -> str:
-    """A digest of this backend's."""
+    """A digest of this backend's Python source."""
     files = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
@@ -118,7 +120,7 @@ def keep_plans(module: fx.GraphModule) -> None:
 
 
 def exchange_kernels() -> None:
-    """Takes in the kernels that `load_cache_artifacts` has left, and offers all that are used."""
+    """Imports the kernels from `load_cache_artifacts`, and adds used kernels to the artifacts."""
     _core.on_new_plan(_record_kernels)
     for path in internals.loaded_artifacts(_KERNELS):
         with contextlib.suppress(OSError):

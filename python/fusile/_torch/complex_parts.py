@@ -1,7 +1,7 @@
-"""Rewrites complex arithmetic as that of its real and imaginary parts, so that it can fuse.
+"""Rewrites complex arithmetic as arithmetic on real and imaginary parts, so that it can fuse.
 
-Only what ends in real tensors is rewritten, as a rotary embedding does. A complex tensor that
-leaves the graph, or that another op takes, is still PyTorch's to compute.
+Only computations that end in real tensors are rewritten, such as a rotary embedding. PyTorch still
+computes a complex tensor that leaves the graph or that any other op uses.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ _MOVES = {
     aten.transpose.int,
     aten.unsqueeze.default,
 }
-# Each does to both parts what it does to a real tensor.
+# These ops apply to the real and imaginary parts separately.
 _LINEAR = {
     aten.clone.default,
     aten.index.Tensor,
@@ -77,7 +77,7 @@ def _halves(pair: fx.Node, call: Call) -> Parts:
 
 
 def _read(node: fx.Node) -> Parts:
-    """From the memory of an input, or of what PyTorch has computed."""
+    """Reads the parts from the memory of an input, or of a tensor that PyTorch has computed."""
     after = node.next
     while after.op == "placeholder":
         after = after.next

@@ -27,7 +27,8 @@ _BEYOND_CORE = """
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
 """.split()  # noqa: SIM905
 
-# PyTorch's own kernels beat what these would become, or round differently.
+# These are not decomposed: PyTorch's own kernels are faster than the decompositions, or round
+# differently.
 _LIBRARY_CALLS = {
     aten._embedding_bag,
     aten._trilinear,
@@ -36,7 +37,7 @@ _LIBRARY_CALLS = {
     aten.logspace,
 }
 
-# Optimisers use `_foreach_` ops. Fusion puts the tensors side by side again.
+# Optimisers use `_foreach_` ops. Each becomes one op per tensor, and fusion merges those again.
 _FOREACH: dict[str, Decomposition] = {
     **{
         name: getattr(torch, name)
@@ -68,7 +69,8 @@ def decompositions() -> dict[Any, Decomposition]:
         for overload in _overloads(getattr(aten, f"_foreach_{name}")) - _PACKED_SCALARS:
             table[overload] = functools.partial(_for_each, function)
     table = {op: f for op, f in table.items() if op.overloadpacket not in _LIBRARY_CALLS}
-    # A lowered op is listed only to have its numbers checked.
+    # An op with a lowering is kept whole, and is listed only so that its scalar arguments are
+    # checked.
     table |= {op: _keep for key in LOWERINGS if not isinstance(key, str) for op in _overloads(key)}
     return {
         op: functools.partial(_rewrite, op, scalars.checked_arguments(op), function)
@@ -95,7 +97,8 @@ def _rewrite(
         return NotImplemented
     if numbers and not _is_within_op.get():
         scalars.check(op, numbers, args, kwargs)
-    # A `_foreach_` op refuses what its parts do. Any other may take a number that they would not.
+    # The ops inside a `_foreach_` op are checked too. Those inside any other decomposition are not,
+    # since the outer op may accept a number that they would refuse.
     outer = _is_within_op.set(_is_within_op.get() or "_foreach_" not in str(op))
     try:
         return decomposition(*args, **kwargs)
@@ -122,7 +125,7 @@ def _threshold(pytorchs: Decomposition, /, x: torch.Tensor, threshold: Any, valu
 
 
 def _mv(pytorchs: Decomposition, /, matrix: torch.Tensor, vector: torch.Tensor) -> Any:
-    """Eager refuses bools, which PyTorch's decomposition takes."""
+    """Eager refuses bools, but PyTorch's decomposition accepts them."""
     return NotImplemented if matrix.dtype == torch.bool else pytorchs(matrix, vector)
 
 
@@ -135,7 +138,7 @@ def _nll_loss_backward(
     ignored: int,
     total_weight: torch.Tensor,
 ) -> torch.Tensor:
-    """A comparison for each class fuses with its users, where a scatter into zeros would not."""
+    """Compares the label with each class. Unlike a scatter into zeros, this fuses with users."""
     target = target.long()
     counted = target != ignored
     value = -grad / total_weight if reduction == MEAN else -grad

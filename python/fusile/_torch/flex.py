@@ -1,4 +1,4 @@
-"""`flex_attention`, written out in ordinary ops, which fusion streams as it does any others."""
+"""`flex_attention`, decomposed into ordinary ops, which fusion streams like any other attention."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,8 @@ _NO_BLOCKS = 2**30  # the block size that stands for no block mask
 
 
 def _at_every_score(function: Callable[..., Tensor], scores: Tensor, *given: Any) -> Tensor:
-    """`function` takes `given[0]` if that is not None, four positions, and the rest of `given`."""
+    """Maps `function` over the scores. Its arguments are `given[0]` unless that is None, the four
+    positions, and the rest of `given`."""
     own, *captured = given
     leading = [] if own is None else [own]
     for dim in (3, 2, 1, 0):
@@ -27,7 +28,7 @@ def _at_every_score(function: Callable[..., Tensor], scores: Tensor, *given: Any
 
 
 def _is_listed(block_mask: tuple[Any, ...], scores: Tensor) -> Tensor:
-    """Whether each score lies in a block that the mask lists, as partly or as fully seen."""
+    """Whether each score lies in a block that the mask lists, as either partial or full."""
     tables, (height, width) = block_mask[2:6], block_mask[-3:-1]
     batch, head, query, key = (torch.arange(n, device=scores.device) for n in scores.shape)
     spare = -(-key.shape[0] // width)  # a block past the last, for the entries that do not count

@@ -1,4 +1,4 @@
-"""Which inputs of a graph for inference are weights, and the Weights that a call then passes."""
+"""Finds the inputs of an inference graph that are weights, and makes the Weights for each call."""
 
 import ctypes
 import weakref
@@ -31,13 +31,14 @@ def weights_among(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[int, to
     return {
         position: x
         for position, x in enumerate(inputs)
-        # A buffer that was made under `inference_mode` is likely to be state, which changes unseen.
+        # A buffer made under `inference_mode` is likely to be state, and has no version counter to
+        # show its changes.
         if isinstance(x, torch.nn.Parameter) or (position in buffers and not x.is_inference())
     }
 
 
 def frozen_inputs(graph: fx.Graph, weights: dict[int, torch.Tensor]) -> dict[fx.Node, Frozen]:
-    """Those of an ATen graph that are such tensors or parts of them, unless it updates them."""
+    """The inputs of an ATen graph that are weights or parts of weights, and are never updated."""
     updated = {nodes.first_operand(node) for node in graph.nodes if nodes.is_input_update(node)}
     frozen = {}
     for position, node in enumerate(graph.find_nodes(op="placeholder")):
@@ -48,19 +49,23 @@ def frozen_inputs(graph: fx.Graph, weights: dict[int, torch.Tensor]) -> dict[fx.
         if nodes.can_cross(example) and all(
             isinstance(size, int) for size in (*example.shape, *example.stride())
         ):
-            is_int4 = str(getattr(weights[source], "target_dtype", "")) == "torch.int4"  # torchao's
+            # An attribute of torchao's tensors.
+            is_int4 = str(getattr(weights[source], "target_dtype", "")) == "torch.int4"
             frozen[node] = Frozen(position, is_int4 and names == ("qdata",))
     return frozen
 
 
 class WeightTable:
-    """Gives one Program the Weights for the graph's inputs. Like layers may share a graph, so it
-    keeps them for every set of tensors that is still alive."""
+    """Supplies one Program with the Weights for the graph's inputs.
+
+    Identical layers may share a graph, so it keeps Weights for every set of tensors that is still
+    alive.
+    """
 
     def __init__(self, positions: list[int]) -> None:
         self._positions = positions
         self._watch = Watch(positions)
-        # By the numbers of the storages' states, and the tensors' offsets in them.
+        # Keyed by the numbers of the storages' states, and the tensors' offsets in those storages.
         self._entries: dict[tuple[Any, ...], tuple[int, Weights, list[stamps.State]]] = {}
 
     def __call__(self, inputs: list[Any]) -> Weights:
@@ -110,7 +115,8 @@ class WeightTable:
 
 
 def _counter_of(tensor: torch.Tensor) -> torch.Tensor:
-    """Keeps its version counter alive, so that no other gets the address, but not its memory."""
+    """Keeps the tensor's version counter alive, without its memory, so that no other counter can
+    reuse the address."""
     with torch.inference_mode(False):
         holder = tensor.detach()
         holder.data = holder.new_empty(0)
@@ -118,8 +124,9 @@ def _counter_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _sample(tensor: torch.Tensor) -> bytes:
-    """Much leaves a tensor's version alone: a batch norm that updates its running statistics, or
-    other memory that is swapped in through `.data` and has changed since it was last there."""
+    """The tensor's first bytes, to catch changes that leave its version alone. Examples are a batch
+    norm's update of its running statistics, and changed memory that is swapped back in through
+    `.data`."""
     if not tensor.is_cpu or tensor.numel() == 0:
         return b""
     is_dense = tensor.dim() == 0 or memory_order(tensor) is not None
@@ -129,7 +136,7 @@ def _sample(tensor: torch.Tensor) -> bytes:
 
 
 def readable_form(tensor: torch.Tensor) -> torch.Tensor:
-    """Itself, or a copy if kernels could not read it where it lies."""
+    """Returns the tensor, or a copy if kernels cannot read it in place."""
     if tensor.data_ptr() % (tensor.itemsize if tensor.is_cpu else _GPU_ALIGNMENT) == 0:
         return tensor
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
@@ -140,11 +147,12 @@ def readable_form(tensor: torch.Tensor) -> torch.Tensor:
 def watching_subclasses(
     function: Callable[[list[Any]], Any], weights: dict[int, torch.Tensor]
 ) -> Callable[[list[Any]], Any]:
-    """A graph sees only the tensors inside a subclass, whose versions do not follow its own."""
+    """Wraps `function` to watch tensor subclasses for changes. A graph sees only a subclass's inner
+    tensors, whose versions do not change with the subclass's."""
     positions = [i for i, x in weights.items() if internals.wrapped_tensors(x) is not None]
     if not positions:
         return function
-    noted: dict[int, list[int]] = {}  # by the `id` of the first
+    noted: dict[int, list[int]] = {}  # by the `id` of the first wrapper
 
     def call(inputs: list[Any]) -> Any:
         wrappers = [inputs[position] for position in positions]

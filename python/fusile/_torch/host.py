@@ -1,4 +1,4 @@
-"""The Python function around a graph's regions: it calls them, and makes views of their results."""
+"""The host function: the Python that calls a graph's regions, and makes views of their results."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ Argument = Any
 
 
 class _Function(functools.partial[Any]):
-    """One that keeps its source, so that it can be pickled. It takes its inputs as a list."""
+    """A function that keeps its source, so that it can be pickled. Takes its inputs as a list."""
 
     recipe: tuple[Any, ...]
 
@@ -64,7 +64,7 @@ class Host:
                 self._roundings.setdefault(nodes.example(node).node.expr, node)
 
     def run(self, node: fx.Node, instead: Callable[..., Any] | None = None) -> None:
-        """Adds a node of the ATen graph as it is, or a function to call with its arguments."""
+        """Adds a node of the ATen graph unchanged, or calls `instead` on the node's arguments."""
         args, kwargs = fx.map_arg((node.args, node.kwargs), self.value)
         if node.op == "placeholder":
             made = self.element(self.arguments, self._argument_count)
@@ -101,7 +101,7 @@ class Host:
     def value(self, node: fx.Node) -> Argument:
         """Views and arithmetic are added here, when something first needs them.
 
-        Arithmetic is repeated as it was written. Its formula will not do, since SymPy reorders it.
+        Arithmetic is replayed as it was written, not from its formula, which SymPy reorders.
         """
         if node not in self._values:
             example = nodes.example(node)

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 __all__ = ["OpOverload", "tree_leaves", "tree_map_only"]
 
-# What Fusile cannot do without.
+# Required names: Fusile cannot work without these.
 
 
 def schema(op: OpOverload) -> torch.FunctionSchema:
@@ -36,7 +36,7 @@ def promoted(*operands: Any) -> torch.dtype:
 
 
 def decompositions(beyond_core: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
-    """Into Core ATen, and also those of these ops."""
+    """The decompositions into Core ATen, plus those of the ops in `beyond_core`."""
     from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
     return {**_core_aten_decompositions_post_autograd(), **get_decompositions(beyond_core)}
@@ -66,7 +66,7 @@ def cached_compiler(kind: Any, compiler: Callable[..., Any]) -> Any:
 
 @contextlib.contextmanager
 def autograd_cache(tag: str) -> Iterator[None]:
-    """Has entries hold the compiled function itself, and their keys the tag."""
+    """Makes cache entries hold the compiled function itself, and adds `tag` to their keys."""
     from torch._functorch import config
     from torch.compiler import config as general
 
@@ -81,7 +81,7 @@ def autograd_cache(tag: str) -> Iterator[None]:
 
 
 def mark_cacheable(node: fx.Node) -> None:
-    """For a call of one of our functions, which the cache would not trust to stay the same."""
+    """Marks a call of one of our functions as cacheable, or AOTAutograd would skip its cache."""
     node.meta |= {"is_wrapped": True, "user_cache_hash": "fusile"}
 
 
@@ -111,7 +111,7 @@ def flex_attention_op() -> Any:
 
 
 def captured_gradient_op() -> Any:
-    """Gives the gradient of a tensor that a `score_mod` indexes."""
+    """The op that computes the gradient of a tensor that a `score_mod` indexes."""
     from torch._dynamo._trace_wrapped_higher_order_op import zeros_and_scatter
 
     return zeros_and_scatter._opoverload
@@ -181,8 +181,8 @@ VERSION: Any = torch._C.TensorBase._version  # the descriptor, for the bindings
 
 
 def probe_tensor(offset: int, version: int) -> tuple[torch.Tensor, int, int, int]:
-    """With the addresses of its TensorImpl, its StorageImpl and its memory. The bindings look for
-    all these numbers in its C++ objects."""
+    """Returns a tensor and the addresses of its TensorImpl, its StorageImpl and its memory. The
+    bindings search its C++ objects for these numbers, to learn their layout."""
     with torch.inference_mode(False), untraced(), torch._C.DisableTorchFunction():
         tensor = torch.empty(offset + 1, dtype=torch.uint8, device="cpu")[offset:]
         while tensor._version < version:
@@ -192,12 +192,12 @@ def probe_tensor(offset: int, version: int) -> tuple[torch.Tensor, int, int, int
 
 
 def version_of(tensor: torch.Tensor) -> int:
-    """An inference tensor has none, and gives -1."""
+    """Returns -1 for an inference tensor, which has no version."""
     return -1 if tensor.is_inference() else tensor._version
 
 
 def versions_of(tensors: list[torch.Tensor]) -> list[int]:
-    """The same, without asking subclasses."""
+    """As `version_of` for each tensor, but bypasses any override in a subclass."""
     with torch._C.DisableTorchFunction():
         try:
             return [tensor._version for tensor in tensors]
@@ -219,11 +219,11 @@ def is_lazy_zero(tensor: torch.Tensor) -> bool:
     return tensor._is_zerotensor()
 
 
-# What exporting a program needs.
+# Names needed to export a program.
 
 
 def new_fake_mode() -> Any:
-    """With a ShapeEnv of its own, in which a symbolic extent may be 1."""
+    """A fake mode with its own ShapeEnv, in which a symbolic extent may be 1."""
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     env = ShapeEnv(specialize_zero_one=False, duck_shape=False)
@@ -243,11 +243,12 @@ def new_symbol(env: Any, name: str, example: int, least: int, most: int) -> torc
 
 @contextlib.contextmanager
 def oblivious_of_sizes() -> Iterator[None]:
-    """Has a second trace take the general path, where an extent might be 0 or 1."""
+    """Makes a second trace take the general path wherever an extent might be 0 or 1."""
     from torch.fx.experimental import _config
 
     settings: Any = _config
-    # The first trace has checked each copy for overlap, which would rule out an extent of 1.
+    # Skip the overlap check on copies, which would rule out an extent of 1. The first trace has
+    # already made it.
     no_overlap = mock.patch.object(torch, "_debug_has_internal_overlap", lambda _: 0)
     with settings.patch(backed_size_oblivious=True), no_overlap:
         yield
@@ -277,7 +278,7 @@ def mode_wrappers() -> tuple[Any, Any]:
     return wrap_with_set_grad_enabled, wrap_with_autocast
 
 
-# What serves only speed or reports. Where a release lacks it, Fusile goes on without.
+# Optional names, used only for speed or reports. Fusile works without any that a release lacks.
 
 
 def optional(path: str, otherwise: Any = None) -> Any:
@@ -330,8 +331,8 @@ def floats_stay_scalars() -> contextlib.AbstractContextManager[object]:
 
 
 def wrapper_only_forwards() -> bool:
-    """Whether AOTAutograd, for the graph that it is compiling now, has nothing to do around a call:
-    no update to apply itself, no view to rebuild and no mode to switch."""
+    """Whether AOTAutograd's wrapper for the graph being compiled would only forward the call: it
+    has no update to apply, no view to rebuild and no mode to switch."""
     try:
         from torch._functorch._aot_autograd.schemas import (
             MutationType,
@@ -359,7 +360,7 @@ def wrapper_only_forwards() -> bool:
         return False
 
 
-# Kernels travel as entries of AOTAutograd's cache, since a kind of our own would be unknown to a
+# Stores kernels as entries of AOTAutograd's cache. A new kind of artifact would be unknown to a
 # process that loads the artifacts before it first uses Fusile.
 def record_artifact(key: str, content: bytes) -> None:
     if manager := optional("torch.compiler._cache:CacheArtifactManager"):
@@ -373,7 +374,7 @@ def loaded_artifacts(key: str) -> list[Path]:
 
 
 def dim_name(size: torch.SymInt, symbol: Any) -> str | None:
-    """That of the `Dim` that a symbol stands for. A saved program does not keep it."""
+    """The name of the `Dim` that a symbol stands for. A saved program does not keep the name."""
     env = size.node.shape_env
     given = getattr(env, "source_name_to_debug_name", {})
     for source in getattr(env, "var_to_sources", {}).get(symbol, []):
@@ -400,7 +401,7 @@ def is_buffer(placeholder: fx.Node) -> bool:
 
 
 def source_of(placeholder: fx.Node) -> tuple[int, tuple[str, ...]] | None:
-    """Which input of Dynamo's graph this one of an ATen graph is, or is an attribute of."""
+    """The input of Dynamo's graph, and the attribute path, behind an ATen graph's input."""
     described: Any = placeholder.meta.get("desc")
     names: list[str] = []
     while type(described).__name__ == "SubclassGetAttrAOTInput":
@@ -411,11 +412,11 @@ def source_of(placeholder: fx.Node) -> tuple[int, tuple[str, ...]] | None:
 
 
 def graph_breaks() -> list[Any]:
-    """Dynamo's record of those in this process. Each has a `reason` and a `user_stack`."""
+    """Dynamo's record of this process's graph breaks. Each has a `reason` and a `user_stack`."""
     return list(optional("torch._dynamo.utils:graph_break_reasons", []))
 
 
 def graph_break_after(module: fx.GraphModule) -> Any:
-    """The one that ended this graph, or None."""
+    """The graph break that ended this graph, or None."""
     reason = getattr(module, "compile_subgraph_reason", None)
     return reason if getattr(reason, "graph_break", False) else None

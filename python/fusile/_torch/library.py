@@ -32,7 +32,7 @@ class Call:
             picks = [user for user in node.users if user.target is operator.getitem]
             if any(_holds(pick, list | tuple) for pick in picks):
                 raise Unsupported("it returns nested lists")
-            # PyTorch does not promise the shapes of results that nothing uses.
+            # PyTorch does not guarantee the shapes of unused results.
             self._used = sorted({_position(pick) for pick in picks if _holds(pick, torch.Tensor)})
             self.results = [example[position] for position in self._used]
 

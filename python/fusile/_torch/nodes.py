@@ -21,7 +21,8 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SIZE_QUERIES = {aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset}
 _CHECKS = {aten._assert_scalar, aten.sym_constrain_range, aten.sym_constrain_range_for_size}
 _READ_STORAGE = {aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter}
-# Each copies the whole storage of its first operand, and keeps its place in it. Traces omit that.
+# Each of these ops copies the whole storage of its first operand, and its result has the same
+# offset and strides in the copy. Traces do not show that.
 _KEEP_STORAGE = {
     aten.copy,
     aten.slice_scatter,
@@ -29,8 +30,8 @@ _KEEP_STORAGE = {
     aten.diagonal_scatter,
     aten.as_strided_scatter,
 }
-# Memory-efficient attention gives these on the CPU, except while a CUDA graph is captured, and must
-# be given them back as they are. Traces always put them on the GPU.
+# Memory-efficient attention returns these on the CPU, except while a CUDA graph is captured, and
+# its backward op needs them back unchanged. Traces always put them on the GPU.
 _GENERATOR_STATE = {"philox_seed", "philox_offset"}
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(?: {4}(.*))?')
 _TORCH = Path(torch.__file__).parent
@@ -42,7 +43,8 @@ def example(node: fx.Node) -> Any:
 
 
 def caller_before(place: fx.Node, like: fx.Node) -> Callable[..., fx.Node]:
-    """Adds ops to the graph there, each with its example, and otherwise the `meta` of `like`."""
+    """Returns a function that inserts ops before `place`. Each new node gets its own example, and
+    the rest of its `meta` from `like`."""
 
     def call(op: OpOverload, *args: Any, **kwargs: Any) -> fx.Node:
         model: Any = results(like)[0]
@@ -82,7 +84,7 @@ def last_user_line(stack_trace: str) -> str | None:
 
 
 def named_arguments(node: fx.Node) -> dict[str, Any]:
-    """Those that an ATen op is given, and the defaults of the others."""
+    """The arguments of an ATen op by name, with defaults for those not given."""
     assert isinstance(node.target, OpOverload)
     defaults = {a.name: a.default_value for a in schema(node.target).arguments}
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
@@ -111,7 +113,7 @@ def can_cross(tensor: torch.Tensor) -> bool:
 
 
 def fills_storage(node: fx.Node) -> bool:
-    """Whether the node's elements are all that its storage holds. Inputs never promise that."""
+    """Whether the node's elements are all that its storage holds. Never assumed of an input."""
     while _is_dense_as_traced(node):
         while node.target is operator.getitem or _may_alias(node):
             node = first_operand(node)
@@ -187,7 +189,7 @@ def is_constant(node: fx.Node) -> bool:
 
 
 def is_fusible_view(node: fx.Node) -> bool:
-    """Such a view has no place of its own: whoever needs it makes it from its base."""
+    """Such a view is not assigned to a region: each user recreates it from its base."""
     if node.target is operator.getitem:
         return is_fusible_view(first_operand(node))
     if not isinstance(node.target, OpOverload) or not is_lowered_view(node.target):
@@ -202,7 +204,7 @@ def is_fusible_view(node: fx.Node) -> bool:
 
 
 def _has_bits_of(view: torch.Tensor, base: torch.Tensor) -> bool:
-    """In a kernel a bool is only true or false, where its byte in memory may be any number."""
+    """A kernel treats a bool as true or false, although its byte in memory may hold any value."""
     is_bool = [tensor.dtype == torch.bool for tensor in (view, base)]
     return view.itemsize == base.itemsize and is_bool[0] == is_bool[1]
 
@@ -216,7 +218,7 @@ def _passes_generator_state(node: fx.Node) -> bool:
 
 
 def is_bookkeeping(node: fx.Node) -> bool:
-    """Whether running the node in Python computes no tensor, and so is no fallback."""
+    """Whether running the node in Python computes no tensor, and so is not a fallback."""
     return (
         node.target is operator.getitem
         or node.target in (aten._local_scalar_dense.default, draw_seed)

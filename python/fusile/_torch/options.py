@@ -7,7 +7,7 @@ import torch
 
 from fusile._core import Error
 
-# Inductor's, which libraries pass to any backend.
+# Inductor's modes, which libraries pass to any backend.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "fallback": (True, False),

@@ -30,7 +30,7 @@ def partition(
         forward, backward = internals.min_cut(
             joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs
         )
-        # The partitioner looks after only those ops that are marked as recomputed.
+        # The partitioner keeps random numbers equal only for ops that are marked as recomputed.
         repeated = _draws(forward.graph) & _draws(backward.graph)
         unmarked = [n for n in joint.graph.nodes if n.meta.get(_DRAW) in repeated]
         unmarked = [n for n in unmarked if n.meta.get("recompute") not in _RECOMPUTED]
@@ -54,7 +54,7 @@ def _draws(graph: fx.Graph) -> set[int]:
 
 
 def _seeded(op: OpOverload, seed: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
-    """Stands for a random op while the partitioner works, which takes it for a pure function."""
+    """Replaces a random op during partitioning, so that the partitioner sees a pure function."""
     return op(*args, **kwargs)
 
 
@@ -93,7 +93,7 @@ def _restore_ops(graph: fx.Graph) -> None:
 
 
 def _describe_replays(backward: fx.Graph) -> None:
-    """PyTorch does not say what an op gives when it is run again from a generator's state."""
+    """Adds the missing examples for ops that PyTorch reruns from a saved generator state."""
     for node in backward.nodes:
         if node.op == "call_function" and "val" not in node.meta and len(node.args) > 1:
             examples: Any = fx.map_arg((node.args, node.kwargs), nodes.example)

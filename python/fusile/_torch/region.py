@@ -35,7 +35,7 @@ class Region(Translation):
         self._laid_out: dict[fx.Node, Any] = {}
         self._inputs: dict[fx.Node, tuple[int, Tensor]] = {}  # with their argument numbers
         self._callees: list[Callable[..., Any]] = []
-        self._kinds: dict[str, int] = {}  # of the ops that have both ways
+        self._kinds: dict[str, int] = {}  # of ops with both a kernel and a library call
 
     def feeds(self, node: fx.Node) -> bool:
         """Whether the node must wait for this region to run."""
@@ -97,7 +97,7 @@ class Region(Translation):
         )
 
     def _held_by_inputs(self) -> dict[fx.Node, fx.Node]:
-        """Nodes that an updated input can stand for, so that returning a cache copies nothing."""
+        """Maps nodes to the updated inputs that hold them, so returning a cache copies nothing."""
         held = {n: nodes.first_operand(n) for n in self.members if nodes.is_input_update(n)}
         # In training, the partitioner may have merged the new value with an equal tensor.
         if self.graph.inference:
@@ -132,7 +132,7 @@ class Region(Translation):
         return tensor.expand(self._symbols.shape(example.shape))
 
     def _integer(self, node: fx.Node, user: fx.Node) -> Any:
-        """A Python int that an op computes with. Python works it out, as it was written."""
+        """A Python int that an op computes with. Python evaluates it as it was written."""
         if nodes.is_size_query(node):
             return self._value(node)
         if nodes.is_constant(node):

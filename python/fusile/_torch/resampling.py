@@ -1,7 +1,8 @@
-"""Interpolates linearly along one axis at a time, in the place of PyTorch's decomposition.
+"""Interpolates linearly along one axis at a time, in place of PyTorch's decomposition.
 
-That gathers every corner around each result, and its gradient scatters to every corner. It is
-applied before a backend's decompositions are, so this has to come before the graph is traced.
+PyTorch's version gathers every corner around each result, and its gradient scatters to every
+corner. PyTorch applies it before a backend's decompositions, so ours must be substituted before
+tracing.
 """
 
 import inspect
@@ -32,7 +33,7 @@ def take_over(node: fx.Node) -> bool:
 
 
 def _interpolate(order: list[int], **given: Any) -> Tensor:
-    """`order` is that of the result's strides."""
+    """`order` is the result's stride order."""
     x = given.pop("input")
     like = F.interpolate(x.detach(), **given)  # for its shape and type; nothing reads it
     scales = None if given.get("recompute_scale_factor") else given.get("scale_factor")

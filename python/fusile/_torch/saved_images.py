@@ -1,6 +1,6 @@
-"""Has a forward graph save the images around its convolutions channels last, as it computes them.
+"""Makes a forward graph save the images around its convolutions channels last, as computed.
 
-This shows nowhere outside, since only the backward graph reads them.
+Users cannot see this layout, since only the backward graph reads the saved images.
 """
 
 import operator
@@ -52,7 +52,7 @@ def keep_channels_last(
 
 
 def _images(forward: fx.Graph, options: Options) -> set[fx.Node]:
-    """The results of our convolutions, and what fused ops make of them while it stays an image."""
+    """The results of our convolutions, and of the fused ops after them that still give images."""
     images: set[fx.Node] = set()
     for node in forward.nodes:
         if node.op != "call_function" or not nodes.results(node):

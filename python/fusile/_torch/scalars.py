@@ -65,8 +65,9 @@ def _range_of(dtype: torch.dtype) -> tuple[float, float]:
 def _refusal(
     op: OpOverload, given: Mapping[str, Any], name: str, number: object
 ) -> Exception | None:
-    """What eager raises because of this number: that is, what it does not raise for a 1 there, or
-    for a 1 in the place of every number, since another may be out of range too."""
+    """The error that eager raises because of this number, if any. The number is to blame if the
+    error goes away when it is replaced by 1, or when every number is, since another may be out of
+    range too."""
     with internals.untraced(), torch.random.fork_rng([]):
         small = {key: _miniature(value) for key, value in given.items()}
         error = _error_of(op, small | {name: number})
@@ -78,7 +79,7 @@ def _refusal(
 
 
 def _miniature(value: Any) -> Any:
-    """Extents stop at 2, since PyTorch may take another path for 0 or 1 elements."""
+    """Shrinks extents only to 2, since PyTorch may take another path for 0 or 1 elements."""
     if isinstance(value, torch.Tensor):
         return torch.zeros(_miniature(value.shape), dtype=value.dtype, device="cpu")
     if isinstance(value, torch.device):
@@ -88,7 +89,7 @@ def _miniature(value: Any) -> Any:
             min(first_size(x), 2) if isinstance(x, int | torch.SymInt) else _miniature(x)
             for x in value
         ]
-    # The kind of one number can decide the type that another must fit.
+    # Keep each number's kind, which can decide the type that another number must fit.
     return {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}.get(type(value), value)
 
 

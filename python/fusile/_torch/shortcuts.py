@@ -1,4 +1,4 @@
-"""Leaves out the work that PyTorch does around each call, where a graph has no need of it."""
+"""Skips the work that PyTorch does around each call, where a graph does not need it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,10 +15,10 @@ Paths = list[tuple[int, str | None]]
 
 
 def drop_size_inputs(module: fx.GraphModule) -> list[int]:
-    """Has the graph read sizes from its tensors, and returns the positions of the inputs left.
+    """Makes the graph read sizes from its tensors, and returns the positions of the inputs left.
 
-    Dynamo passes each symbolic extent as an input of its own, at a microsecond apiece. In
-    training they stay: only from such inputs does the partitioner tell a backward graph its sizes.
+    Dynamo passes each symbolic extent as a separate input, at a microsecond apiece. Training keeps
+    those inputs, because the partitioner needs them to pass sizes to the backward graph.
     """
     graph = module.graph
     inputs = graph.find_nodes(op="placeholder")
@@ -50,7 +50,7 @@ def drop_size_inputs(module: fx.GraphModule) -> list[int]:
 
 
 def paths_around_wrapper(graph: fx.GraphModule, inputs: Sequence[Any]) -> Paths | None:
-    """Where the graph's inputs are among Dynamo's, if AOTAutograd's wrapper would only find them.
+    """The paths from Dynamo's inputs to the graph's, or None if AOTAutograd's wrapper is needed.
 
     The graph is for inference, and is being compiled now.
     """
@@ -62,7 +62,7 @@ def paths_around_wrapper(graph: fx.GraphModule, inputs: Sequence[Any]) -> Paths 
         return [(i, None) for i in range(len(inputs))] if len(placeholders) == len(inputs) else None
     paths: Paths = []
     for position, names in (internals.source_of(node) or (-1, ()) for node in placeholders):
-        # Some subclasses that are no parameters, such as a collective's result, must be awaited.
+        # Some subclasses that are not parameters, such as a collective's result, must be awaited.
         is_parameter = position >= 0 and isinstance(inputs[position], torch.nn.Parameter)
         is_plain = position >= 0 and type(inputs[position]) in _PLAIN_TYPES
         if not is_plain and not (is_parameter and len(names) == 1):

@@ -40,7 +40,7 @@ def compile_graph(
     transformed: Set[fx.Node] = frozenset(),
     frozen: Mapping[fx.Node, Frozen] | None = None,
 ) -> Callable[[list[Any]], Any]:
-    """The `transformed` nodes get batched or dual tensors, which only PyTorch can compute with."""
+    """The `transformed` nodes get batched or dual tensors, so they must run in PyTorch."""
     if not transformed:
         complex_parts.rewrite(module)
     graph = Graph.of(module.graph, options, inference, transformed, frozen or {})

@@ -1,7 +1,7 @@
-"""Tells apart the states of a weight's memory, beyond what its version counter does.
+"""Detects changes to a weight's memory that its version counter misses.
 
-A new tensor may get an old one's address, a fused optimiser leaves the counter alone, and so does
-a tensor subclass for the tensors inside it.
+A new tensor may reuse an old tensor's address. A fused optimiser does not bump the counter, and a
+tensor subclass does not bump the counters of its inner tensors.
 """
 
 import functools
@@ -20,7 +20,7 @@ _numbers = itertools.count()
 
 @dataclass
 class State:
-    """Of one storage."""
+    """Identifies the current contents of one storage."""
 
     number: int = field(default_factory=lambda: next(_numbers))
     owners_version: int | None = None

@@ -37,7 +37,7 @@ _FOLDS: dict[type, Callable[[Size, Size], Size]] = {
     functions.PythonMod: operator.mod,
 }
 
-# PyTorch stands in for "no bound" with values near 2**63, which would overflow in proofs.
+# PyTorch represents "no bound" by values near 2**63, which would overflow in proofs.
 _LARGEST_USEFUL_BOUND = 2**31
 _MOST_ELEMENTS = 2**44  # in a tensor
 
@@ -113,19 +113,19 @@ class Symbols(abc.ABC):
         return min(by_parts, self._declared_bound(expr))
 
     def _declared_bound(self, expr: sympy.Expr) -> float:
-        """A Python int that is no tensor's extent has none, unless a subclass knows its range."""
+        """A Python int that is not an extent has no bound, unless a subclass knows its range."""
         return math.inf
 
 
 def is_folded(expr: sympy.Expr) -> bool:
-    """Whether Sizes have the expression's outermost operation."""
+    """Whether Size supports the expression's outermost operation."""
     if expr.is_Pow:
         return bool(expr.exp.is_Integer and expr.exp > 0 and expr.base.is_integer)
     return type(expr) in _FOLDS and all(part.is_integer for part in expr.args)
 
 
 class HostSymbols(Symbols):
-    """Makes a region's arguments. The host works out what Sizes cannot."""
+    """Makes a region's arguments. The host function computes what Sizes cannot express."""
 
     def __init__(self, builder: Builder, host: Host, shapes: Callable[[], Shapes]) -> None:
         super().__init__(builder, shapes)
@@ -133,7 +133,7 @@ class HostSymbols(Symbols):
         self._host = host
 
     def tensor_input(self, argument: Argument, example: torch.Tensor) -> Value:
-        """A symbol that has no Size yet takes that of the first extent that it is."""
+        """A symbol that has no Size yet is bound to the first extent that equals it."""
         extents: list[Any] = list(example.shape)
         new = {
             dim: extent
@@ -166,11 +166,11 @@ class HostSymbols(Symbols):
 
     def _follows_from_parts(self, expr: sympy.Expr) -> bool:
         if self._host.can_read(expr) and not all(map(self._host.can_read, expr.free_symbols)):
-            return False  # a backward graph may be told a product but not its factors
+            return False  # a backward graph may be passed a product but not its factors
         return is_folded(expr) and self._is_exact(expr)
 
     def _bind(self, expr: sympy.Expr, size: Size, env: Any) -> None:
-        """What Dynamo's guards ensure becomes a requirement, and so a fact for the compiler."""
+        """Turns Dynamo's guards into requirements, so that the compiler can rely on them."""
         known = self._known.setdefault(expr, size)
         if known != size:
             self._b.require(
@@ -185,7 +185,7 @@ class HostSymbols(Symbols):
 
 
 def _is_one(extent: int | torch.SymInt) -> bool:
-    """An extent such as `n // 2` broadcasts where a guard holds it at 1."""
+    """An extent such as `n // 2` broadcasts if a guard fixes it at 1."""
     if isinstance(extent, int):
         return extent == 1
     return bool(extent.node.hint == 1) and statically_known_true(extent == 1)

@@ -46,7 +46,7 @@ def memory_order(example: torch.Tensor) -> list[int] | None:
 
 
 def first_order(example: torch.Tensor) -> list[int]:
-    """The axes, slowest first, in the first call. Those with no step keep their places."""
+    """The axes, slowest first, in the first call. Axes of extent 1 or stride 0 stay in place."""
     sizes, strides = ([first_size(n) for n in each] for each in (example.shape, example.stride()))
     is_moving = [size != 1 and stride != 0 for size, stride in zip(sizes, strides, strict=True)]
     moving = sorted((d for d in range(len(sizes)) if is_moving[d]), key=lambda d: -strides[d])

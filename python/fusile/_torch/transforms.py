@@ -1,4 +1,4 @@
-"""Calls under `vmap` or forward-mode AD, whose tensors carry more than their memory holds.
+"""Calls under `vmap` or forward-mode AD, whose tensors carry batch axes or tangents.
 
 Dynamo does not notice a tangent, and does not see a backward pass at all.
 """
@@ -32,7 +32,7 @@ def run_eagerly(module: fx.GraphModule, inputs: list[Any], options: Options) -> 
 def backward(module: fx.GraphModule, compile_graph: Callable[..., Boxed]) -> Boxed:
     """Where a gradient is batched or dual, the ops that depend on it run in PyTorch.
 
-    The others stay in kernels, which alone can repeat the forward pass's random numbers.
+    The other ops stay in kernels, since only kernels can repeat the forward pass's random numbers.
     """
     inputs = module.graph.find_nodes(op="placeholder")
     positions = [i for i, node in enumerate(inputs) if internals.is_tangent(node)]

@@ -1,4 +1,4 @@
-"""From the nodes of an ATen graph to those of a Builder, whatever then runs them."""
+"""Translates an ATen graph's nodes into a Builder's, for both `torch.compile` and export."""
 
 import abc
 import functools
@@ -80,7 +80,7 @@ class Translation(abc.ABC):
     def __init__(self, graph: Graph, device: torch.device) -> None:
         self.graph = graph
         self.device = device
-        self._imitated = device  # whose roundings in eager the lowerings follow
+        self._imitated = device  # the lowerings round as eager does on this device
         self._b = Builder()
         if graph.options.deterministic:
             self._b.make_deterministic()
@@ -138,7 +138,7 @@ class Translation(abc.ABC):
 
         def convert(name: str, given: Any) -> Any:
             is_int = isinstance(given, fx.Node) and isinstance(nodes.example(given), torch.SymInt)
-            if is_int and "int" not in types[name]:  # and so it is no size
+            if is_int and "int" not in types[name]:  # so it is a value, not a size
                 return self._integer(given, node)
             return fx.map_arg(given, value_of)
 

@@ -1,8 +1,8 @@
-"""Has the backward graph compute a very wide product again, rather than have it saved.
+"""Makes the backward graph recompute a very wide product instead of saving it.
 
-A language model's logits are many times as large as what they are made from, and the loss only
-reduces them. So are attention's scores, which only weight a narrow product. Unsaved, they and their
-gradient exist only a tile at a time, inside the products that use them.
+A language model's logits are many times as large as their operands, and the loss only reduces them.
+Attention's scores are large too, and only weight a narrow product. When recomputed, these values
+and their gradients exist only a tile at a time, inside the products that use them.
 """
 
 import math
@@ -56,7 +56,7 @@ def recompute(joint: fx.Graph, forward_outputs: int, options: Options) -> None:
 
 
 def _write_out(softmax: fx.Node) -> None:
-    """So that its maximum and its sum can be saved."""
+    """Decomposes the softmax, so that its maximum and its sum can be saved."""
     scores, dim = softmax.args[:2]
     result: Any = nodes.example(softmax)
 
@@ -86,12 +86,12 @@ def _elements(node: fx.Node) -> int:
 
 
 def _length(extent: int | torch.SymInt) -> int:
-    """This trace will also serve far longer ones than that of its first call."""
+    """Counts a symbolic length as long, since the trace must also serve far longer inputs."""
     return extent if isinstance(extent, int) else max(first_size(extent), _FEWEST_ELEMENTS)
 
 
 def _grown(joint: fx.Graph) -> set[fx.Node]:
-    """What elementwise ops alone make from smaller tensors, as they do a mask or repeated keys."""
+    """Values expanded from smaller tensors by elementwise ops, such as masks or repeated keys."""
     grown: set[fx.Node] = set()
     for node in joint.nodes:
         op = node.target
@@ -134,7 +134,8 @@ def _is_narrow(user: fx.Node, product: fx.Node) -> bool:
 
 
 def _is_looked_for(extreme: fx.Node) -> bool:
-    """Its gradient goes to the elements that equal it, so both must come from one computation."""
+    """Whether elements are compared with this extreme, as in its gradient. If so, the extreme and
+    the elements must come from the same computation."""
     return any(
         user.target is aten.eq.Tensor
         or (isinstance(user.target, OpOverload) and user.target.is_view and _is_looked_for(user))
@@ -143,7 +144,7 @@ def _is_looked_for(extreme: fx.Node) -> bool:
 
 
 def _only_reduced(product: fx.Node, forward: set[fx.Node], outputs: set[fx.Node]) -> set[fx.Node]:
-    """The product and the values of its size that follow, or none if one must be stored anyway."""
+    """The product and the same-sized values computed from it, or nothing if any must be stored."""
     found, pending = {product}, [product]
     while pending:
         node = pending.pop()
@@ -151,7 +152,7 @@ def _only_reduced(product: fx.Node, forward: set[fx.Node], outputs: set[fx.Node]
             return set()
         for user in forward.intersection(node.users) - found:
             op = user.target
-            if op is aten.native_dropout.default:  # Its numbers can be drawn again.
+            if op is aten.native_dropout.default:  # Its mask can be drawn again.
                 found.update([user, *user.users])
                 pending.extend(user.users)
                 continue

@@ -15,7 +15,8 @@ def _magnitude(a: Size) -> Size:
 
 
 def _truncated_quotient(a: Size, b: Size) -> Size:
-    """Sizes divide downwards, which is truncation for the positive and negative parts apart."""
+    """Sizes round down, so to truncate, divide the positive and negative parts of `a`
+    separately."""
     sign = Size.max(Size.min(b, 1), -1)
     return sign * (Size.max(a, 0) // _magnitude(b) - Size.max(-a, 0) // _magnitude(b))
 
@@ -28,7 +29,7 @@ class Arithmetic(Lowering):
     def _arithmetic(
         self, on_data: Op | Callable[..., Value], on_sizes: Callable[..., Size], *operands: Operand
     ) -> Val:
-        """Integers that are known when a call starts stay so, and may then serve as sizes."""
+        """If every operand is a symbolic size, so is the result, which shapes can then use."""
         vals = [self._val(operand) for operand in operands]
         dtype = widened(self._common(*vals))
         if all(val._size is not None for val in vals):

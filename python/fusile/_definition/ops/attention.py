@@ -42,7 +42,7 @@ class Attention(Library):
         is_causal: Operand | None,
         scale: Operand | None,
     ) -> _core.Attention:
-        """`scores` is their shape."""
+        """`scores` is the shape of the scores."""
         builder = self._builder
 
         def number(operand: Operand) -> _core.Value:
@@ -100,7 +100,7 @@ class Attention(Library):
             bias = self._tensor(self._node(bias, query._dtype))
 
         number: Operand = 0
-        if self._drops(named["dropout_p"]):  # with a stream of its own, a seed says it all
+        if self._drops(named["dropout_p"]):  # a fresh random seed needs no offset
             number = self._tensor(self._builder.uniform([], DType.F64, *self._new_stream())) * 2**53
         seed = ops.full([2], number, DataType.UInt64)
 

@@ -42,7 +42,7 @@ class ComplexMath:
         return self._where(condition, lhs[0], rhs[0]), self._where(condition, lhs[1], rhs[1])
 
     def _rescaled(self, z: Parts) -> tuple[Parts, Val]:
-        """`z` times a power of 4 that takes it away from the ends of the range, and that power."""
+        """Scales `z` by a power of 4, away from overflow and underflow. Also returns the scale."""
         limits, size = self._limits, self._ops.maximum(abs(z[0]), abs(z[1]))
         eps = float(limits.eps)
         scale = self._where(size < float(limits.tiny) / eps, eps**-2, 1)
@@ -81,7 +81,7 @@ class ComplexMath:
     def div(self, z: Parts, w: Parts) -> Parts:
         """Smith's method. As in PyTorch and NumPy, dividing by zero divides each part by +0."""
         ((a, b), z_scale), ((c, d), w_scale) = self._rescaled(z), self._rescaled(w)
-        # Multiplying both by -i, where needed, makes the divisor's real part its larger one.
+        # Where needed, multiply both operands by -i, so that the divisor's real part is the larger.
         turns = abs(c) < abs(d)
         (a, b), (c, d) = self._choose(turns, (b, -a), (a, b)), self._choose(turns, (d, -c), (c, d))
         ratio, scale = d / c, w_scale / z_scale
@@ -135,7 +135,8 @@ class ComplexMath:
     # The exponential and its relatives.
 
     def _direction(self, z: Parts) -> Parts:
-        """The cosine and sine of the imaginary part. An infinite real part outweighs a lost one."""
+        """The cosine and sine of the imaginary part. If the real part is infinite and the imaginary
+        part is not finite, the cosine is 1 rather than NaN."""
         ops, (a, b) = self._ops, z
         return self._where(ops.isinf(a) & ~ops.isfinite(b), 1, ops.cos(b)), ops.sin(b)
 

@@ -9,8 +9,8 @@ from fusile._definition.ops.complex_math import ComplexMath
 from fusile._definition.ops.real import RealOperators
 from fusile._definition.values import Operand, Val, is_complex
 
-# Ops that only move or add elements, with the parameters that hold those. Such an op runs once
-# on the real parts and once on the imaginary ones.
+# Ops that only move or add elements, each with the names of its data parameters. Such an op runs
+# once on the real parts and once on the imaginary parts.
 _LINEAR = {
     **dict.fromkeys(
         [
@@ -30,7 +30,7 @@ _LINEAR = {
 }
 # The other linear ops keep the type of their first operand.
 _PROMOTING = {"add", "sub", "where"}
-# Ops whose own code suits complex values: it reads only shapes or parts, or calls other ops.
+# Ops that need no rule, because they only read shapes or parts, or call other ops.
 _GENERIC = {
     *("shape", "size", "tensor_sizes", "real", "imag", "embedding_fwd"),
     *("add_alpha", "sub_alpha", "addcmul", "lerp", "var"),

@@ -59,7 +59,7 @@ class Conversions(Logic):
         """`real + imag * 1j` of two reals: ComplexDouble if they promote to Double."""
         dtype = floating(self._common(real, imag))
         parts = [self._converted(part, dtype) for part in (real, imag)]
-        # Choosing between the two broadcasts each to the shape of both.
+        # `where` broadcasts each part to the common shape.
         return self._joined(self.where(True, *parts), self.where(False, *parts))
 
     @recorded

@@ -79,7 +79,8 @@ class Creation(Lowering):
         low, high = (ops.cast(self._single(bound), dtype) for bound in (minval, maxval))
         unit = self._random(self._builder.uniform, self._extents(shape), kind, rng_seed, rng_offset)
         values = ops.cast(low + unit * (high - low), dtype)
-        return self._tensor(ops.where(ops.eq(values, high), low, values)._node)  # if rounded up
+        # Rounding may have reached `high`.
+        return self._tensor(ops.where(ops.eq(values, high), low, values)._node)
 
     @recorded
     def normal(

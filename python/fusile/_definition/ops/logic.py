@@ -13,7 +13,7 @@ _UNSIGNED = {dtype.bytes: dtype for dtype in DType if dtype.category == "unsigne
 
 class Logic(Lowering):
     def _comparable(self, *operands: Operand) -> DType:
-        """The common type, unless casting an integer Scalar to that might change its value."""
+        """The common type, or int64 if the common type might not hold an integer Scalar's value."""
         vals = [self._val(operand) for operand in operands]
         dtype = widened(self._common(*vals))
         if not is_integer(dtype) or dtype.bytes == 8:

@@ -31,7 +31,7 @@ def _grouped_product(torch: Any, mat1: Any, mat2: Any, offsets: Any) -> list[Any
 
 class Products(Library):
     def _product(self, a: Value, b: Value) -> Value:
-        """As NumPy's `matmul`, left in the type of its accumulators."""
+        """As NumPy's `matmul`, but the result has the accumulator's type."""
         builder = self._builder
         ranks = builder.rank(a), builder.rank(b)
         if 0 in ranks:
@@ -80,7 +80,7 @@ class Products(Library):
     def grouped_mm(
         self, /, mat1: Val, mat2: Val, offsets: Val, *scales: object, **scaling: object
     ) -> Tensor:
-        """A product for each group, in PyTorch. `offsets` holds their ends in a 2-d operand.
+        """A product for each group, run in PyTorch. `offsets` holds where each group ends.
 
         `[m, k]` by `[groups, k, n]` splits `m`, and `[groups, m, k]` by `[k, n]` splits `n`; both
         give `[m, n]`. `[m, k]` by `[k, n]` splits `k`, and gives `[groups, m, n]`.

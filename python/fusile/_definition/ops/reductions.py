@@ -10,7 +10,8 @@ from fusile._definition.lowering import Lowering
 from fusile._definition.recording import recorded
 from fusile._definition.values import Operand, Tensor, Val
 
-# One axis, several, or None for all. A type here is the `dtype` of a reduction over all axes.
+# One axis, several, or None for all. A DataType in this position is the `dtype` of a reduction over
+# all axes.
 _Axes: TypeAlias = int | Sequence[int] | DataType | None
 
 
@@ -24,7 +25,7 @@ class Reductions(Lowering):
         return sorted(dims) if arg.ndim else []
 
     def _reduced(self, node: Value) -> Tensor:
-        """In type promotion it counts as having axes, even if none is left."""
+        """Wraps a reduction's result. It promotes like a tensor with axes, even if it is 0-d."""
         tensor = self._tensor(node)
         tensor._standing = Standing.TENSOR
         return tensor
@@ -152,7 +153,7 @@ class Reductions(Lowering):
         return self._like(result, arg), mean, invstd
 
     def _blend_into(self, running: Val, current: Val, momentum: Operand) -> None:
-        """Narrow statistics arrive cast to Float; the input behind the cast is then written."""
+        """Updates a running statistic. If it is an input cast to Float, updates that input."""
         source = running._cast_from if isinstance(running, Tensor) else None
         self._update(source or running, running * (1 - momentum) + current * momentum)
 

@@ -34,7 +34,7 @@ class Shapes(Lowering):
         return self._sized(extents[self._dim(index, len(extents))])
 
     def _input_sizes(self) -> set[Size]:
-        """The sizes that come as numbers in each call, and so may turn out to be -1 or 1."""
+        """The sizes that are scalar inputs, and so may turn out to be -1 or 1 in a call."""
         given = {val._size for val in self._recording.arguments if val._size is not None}
         return given | {computed.size for computed in self._recording.computed_sizes.values()}
 
@@ -49,7 +49,7 @@ class Shapes(Lowering):
         return self._tensor(self._builder.reshape(arg._node, shape))
 
     def _infer_at_run_time(self, shape: list[Size], given: list[int], count: Size) -> list[Size]:
-        """Makes whichever of the `given` extents is -1 in a call take up what the rest leave."""
+        """Infers whichever of the `given` extents is -1 at run time from the element count."""
         missing = [Size(0)] * len(shape)  # 1 for an extent of -1
         for dim in given:
             message = f"extent {dim} of the new shape is {{}}. Only -1 may be negative."
@@ -140,7 +140,7 @@ class Shapes(Lowering):
         strides: Extents | None = None,
         manual_normalization: bool = False,
     ) -> Tensor:
-        """`arg[start:end:stride]` on every axis, as in Python. `manual_normalization` is moot."""
+        """`arg[start:end:stride]` on every axis, as in Python. Ignores `manual_normalization`."""
         arg = self._val(arg)
         steps = [1] * arg.ndim if strides is None else strides
         lists = {"start_indices": start_indices, "end_indices": end_indices, "strides": steps}

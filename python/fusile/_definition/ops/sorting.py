@@ -11,7 +11,7 @@ from fusile._definition.values import Extent, Tensor, Val
 
 
 def _rank_in_pytorch(keys: Any, dim: int, count: int, descending: int) -> Any:
-    """As `_core.rank`. A stable sort and not `topk`, so that ties fall the same way everywhere."""
+    """As `_core.rank`. Uses a stable sort, not `topk`, so ties resolve alike on all devices."""
     order = keys.argsort(dim=dim, descending=bool(descending), stable=True)
     return order.narrow(dim, 0, count).contiguous()
 
@@ -19,7 +19,7 @@ def _rank_in_pytorch(keys: Any, dim: int, count: int, descending: int) -> Any:
 class Sorting(Library):
     def _ranking(self, arg: Val, dim: int, count: Size | None, descending: bool) -> Tensor:
         """The positions of the first `count` elements in sorted order; by default of them all."""
-        if arg._dtype.bytes == 1 and arg._dtype.category == "float":  # PyTorch sorts no float8
+        if arg._dtype.bytes == 1 and arg._dtype.category == "float":  # PyTorch cannot sort float8
             arg = self._tensor(self._node(arg, widened(arg._dtype)))
         shape = arg._shape
         if count is not None:

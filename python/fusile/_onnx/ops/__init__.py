@@ -18,7 +18,7 @@ from fusile._onnx.ops.registry import TABLE
 
 __all__ = ["ARITHMETIC", "BY_DEFINITION", "MALFORMED", "OF_SHAPE", "TABLE", "is_supported"]
 
-# These are lowered from the bodies that ONNX defines them by.
+# These ops are lowered from their ONNX function bodies.
 BY_DEFINITION = frozenset(
     """
     AffineGrid Attention BlackmanWindow CausalConvWithState CenterCropPad GeGLU HammingWindow
@@ -33,7 +33,8 @@ ARITHMETIC = frozenset(
 )
 # These read no element of their inputs.
 OF_SHAPE = frozenset(["Shape", "Size", "EyeLike"])
-# What an op raises where its node is not as ONNX specifies. Fusile's own Error is a ValueError.
+# What a lowering raises for a node that breaks the ONNX specification. Fusile's own Error is a
+# ValueError.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 

@@ -39,7 +39,7 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
 
 
 def _map(which: Op, c: Context, *operands: Tensor) -> Tensor:
-    if which.arity == 2:  # Some take any number.
+    if which.arity == 2:  # Some binary ops take any number of operands in ONNX.
         return functools.reduce(lambda a, b: a.map(which, b), operands)
     return c.map(which, operands)
 
@@ -178,19 +178,19 @@ def dropout(
         return x, c.constant(DType.Bool, True).apply(Builder.expand, x.shape)
     if seed is None:
         raise Error("in training mode it is supported only with a seed")
-    # As in ONNX's reference, a seed stands for one mask, from NumPy's oldest generator.
+    # As in ONNX's reference, the seed fixes the mask, which comes from NumPy's legacy generator.
     shape = [c.guards.pin(extent) for extent in x.shape]
     kept = c.array(np.asarray(np.random.RandomState(seed).uniform(size=shape) >= rate))
     return kept.where(x * (1 / (1 - rate)), 0), kept
 
 
 def converted(x: Tensor, dtype: DType, saturate: int) -> Tensor:
-    """Fusile's own casts saturate for one type of float8, and not for the other."""
+    """Casts with ONNX's `saturate`. Fusile's own casts saturate for E4M3 but not for E5M2."""
     if dtype is DType.F8E5M2 and saturate:
         x = x.to(DType.F64 if x.dtype.bytes == 8 else DType.F32).clamp(-57344, 57344)
     if dtype is DType.F8E4M3 and not saturate:
         x = x.to(DType.F64 if x.dtype.bytes == 8 else DType.F32)
-        x = (abs(x) > 464).where(math.nan, x)  # which lies halfway between 448 and the next
+        x = (abs(x) > 464).where(math.nan, x)  # 464 is halfway from 448 to the next step
     return x.to(dtype)
 
 

@@ -50,7 +50,7 @@ def gather_elements(c: Context, x: Tensor, indices: Tensor, *, axis: int = 0) ->
 
 
 def _coordinates(c: Context, indices: Tensor, trailing: int) -> list[Tensor]:
-    """The entries along the last axis, each with so many more axes for broadcasting."""
+    """Splits `indices` along its last axis, and appends `trailing` axes for broadcasting."""
     shape = [*indices.shape[:-1], *[Size(1)] * trailing]
     return [indices.select(-1, i).reshape(shape) for i in range(c.guards.pin(indices.shape[-1]))]
 

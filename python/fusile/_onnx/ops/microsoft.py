@@ -18,7 +18,8 @@ op("DequantizeLinear")(dequantize)
 def _in_floats(
     name: str, c: Context, *inputs: Tensor, channels_last: int = 0, **attributes: Any
 ) -> Tensor:
-    """A standard op, whose operands and then whose result each have a scale and a zero point."""
+    """Dequantises the operands, applies a standard op, and quantises the result. The inputs end
+    with the result's scale and zero point."""
     if channels_last:
         raise Error("it is supported only with channels first")
     c.opset = attributes.pop("opset", c.opset)

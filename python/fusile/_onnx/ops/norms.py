@@ -55,7 +55,7 @@ def group_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Tensor:
-    if c.opset < 21:  # It had one scale and one bias for a group.
+    if c.opset < 21:  # Earlier opsets have one scale and one bias per group.
         shape = [num_groups, x.shape[1] // num_groups]
         scale, bias = (
             p.unsqueeze(1).apply(Builder.expand, shape).reshape([-1]) for p in (scale, bias)
@@ -96,7 +96,7 @@ def batch_norm(
 
 @op("LpNormalization")
 def lp_normalization(c: Context, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    # The least divisor only keeps a row of zeros from becoming NaN.
+    # The tiny epsilon only keeps a row of zeros from becoming NaN.
     return x.apply(Builder.normalize, [axis], p, 1e-300 if x.dtype is DType.F64 else 2.0**-126)
 
 

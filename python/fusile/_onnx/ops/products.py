@@ -12,7 +12,7 @@ from fusile._onnx.tensor import Tensor
 
 
 def product(c: Context, a: Tensor, b: Tensor) -> Tensor:
-    """As `numpy.matmul`, but in the type that sums are taken in."""
+    """As `numpy.matmul`, but the result has the accumulator's type."""
     if a.rank == 1:
         return product(c, a.unsqueeze(0), b).select(-1 if b.rank == 1 else -2, 0)
     if b.rank == 1:
@@ -21,7 +21,7 @@ def product(c: Context, a: Tensor, b: Tensor) -> Tensor:
     if not a.is_float and a.dtype.bytes > 1:
         c.b.require(Cond.equal(a.shape[-1], b.shape[-2]), "the inner extents differ.")
         return (a.unsqueeze(-1) * b.unsqueeze(-3)).reduce(Op.Add, [-2])
-    if a.rank > 2 and b.rank == 2:  # All the rows meet one matrix.
+    if a.rank > 2 and b.rank == 2:  # The batch shares one matrix, so merge it into the rows.
         rows = a.reshape([count(a.shape[:-1]), a.shape[-1]])
         return rows.apply(Builder.matmul, b).reshape([*a.shape[:-1], b.shape[1]])
     return a.apply(Builder.matmul, b)
@@ -61,7 +61,7 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 
 @op("Einsum")
 def einsum(c: Context, *operands: Tensor, equation: str) -> Tensor:
-    """As sums of products, two operands at a time. The compiler finds the contractions in those."""
+    """Lowers to sums of products, two operands at a time. Fusion then finds the contractions."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = [_labels(term, x.rank) for term, x in zip(left.split(","), operands, strict=True)]
     seen = Counter(label for term in terms for label in term)
@@ -93,7 +93,7 @@ def _labels(term: str, rank: int) -> list[str]:
 
 
 def _spread(c: Context, x: Tensor, term: Sequence[str], labels: Sequence[str]) -> Tensor:
-    """With an axis for every label. One that is repeated takes a diagonal."""
+    """Gives `x` an axis for every label. A repeated label takes a diagonal."""
     extents: dict[str, Size] = {}
     for label, extent in zip(term, x.shape, strict=True):
         first = extents.setdefault(label, extent)

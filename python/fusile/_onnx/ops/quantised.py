@@ -102,7 +102,7 @@ def _by_row(parameter: Tensor) -> Tensor:
 def matmul_integer(
     c: Context, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    """The bytes themselves are multiplied, and the zero points' share is taken off the sums."""
+    """Multiplies the bytes themselves, then subtracts the zero points' terms from the sums."""
     if a.rank == 1:
         return matmul_integer(c, a.unsqueeze(0), b, a_zero, b_zero).select(-min(b.rank, 2), 0)
     if b.rank == 1:
@@ -143,7 +143,7 @@ def conv_integer(
     group: int = 1,
     **rest: Any,
 ) -> Tensor:
-    """In floats that hold every sum exactly."""
+    """Computes in a float type that holds every sum exactly."""
     terms = count(weight.shape[1:]).constant
     exact = DType.F32 if terms is not None and terms * 255 * 255 <= 2**24 else DType.F64
     image, filters = x.to(exact), weight.to(exact)

@@ -1,4 +1,4 @@
-"""Recurrent layers. Their steps are written out, so each length has a graph of its own."""
+"""Recurrent layers. Their steps are unrolled, so each sequence length has its own graph."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ from fusile._onnx.tensor import Tensor
 
 _MOST_STEPS = 1024
 Activation = Callable[[Tensor], Tensor]
-# Each has the defaults of the settings that it takes, alpha and then beta.
+# Each activation, with the defaults of the settings that it takes: alpha and then beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "relu": (lambda x: x.apply(Builder.relu), ()),
     "tanh": (lambda x: x.map(Op.Tanh), ()),
@@ -26,8 +26,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "softsign": (lambda x: x / (abs(x) + 1), ()),
     "softplus": (lambda x: x.apply(Builder.softplus), ()),
 }
-# From a direction's number, its activations, the projections of the input and of the hidden state,
-# and the states, to the next states. The hidden state is the first.
+# One step. Takes the direction's number, its activations, the projections of the input and of the
+# hidden state, and the states. Returns the next states. The hidden state comes first.
 Cell = Callable[[int, list[Activation], Tensor, Tensor, list[Tensor]], list[Tensor]]
 
 
@@ -59,7 +59,7 @@ def _run(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> list[Tensor]:
-    """All the hidden states, and then each last state."""
+    """Returns the hidden states of all steps, and then the final value of each state."""
     x, weights, recurrent, biases, lengths = inputs
     backwards = choice(direction, {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
     x = x.permute(1, 0, 2) if layout else x

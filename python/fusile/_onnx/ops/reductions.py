@@ -11,9 +11,9 @@ from fusile._onnx.ops.registry import op
 from fusile._onnx.ops.shapes import count, flatten
 from fusile._onnx.tensor import Tensor
 
-# A longer row is sorted by the C++ library, unless only its first few are wanted.
+# A longer row is sorted by the C++ library, unless only its first few elements are wanted.
 _SHORT_ROW = 128
-Reduction = Callable[[Tensor, list[int]], Tensor]  # which keeps the axes
+Reduction = Callable[[Tensor, list[int]], Tensor]  # keeps the reduced axes
 
 
 def _sum(x: Tensor, dims: list[int]) -> Tensor:
@@ -92,7 +92,7 @@ def _softmax(x: Tensor, dim: int) -> Tensor:
 
 
 def _log_softmax(x: Tensor, dim: int) -> Tensor:
-    """ONNX asks for the logarithm of a probability near 1 in full, which PyTorch does not."""
+    """ONNX needs full precision in the logarithm of a probability near 1. PyTorch does not."""
     shifted = x.wide() - x.wide().reduce(Op.Max, [dim], keepdim=True)
     is_largest = shifted.eq(0)
     ties = _sum(is_largest.to(shifted.dtype), [dim]) - 1

@@ -38,7 +38,7 @@ _COORDINATES = {
     "align_corners": Coordinates.AlignCorners,
     "asymmetric": Coordinates.Asymmetric,
     "tf_half_pixel_for_nn": Coordinates.HalfPixel,  # with another rounding
-    "tf_crop_and_resize": Coordinates.HalfPixel,  # which regions replace
+    "tf_crop_and_resize": Coordinates.HalfPixel,  # the regions override this
 }
 _ROUNDINGS = {
     "round_prefer_floor": Rounding.HalfDown,
@@ -160,7 +160,7 @@ def grid_sample(
 def _taps(
     point: Tensor, extent: Tensor, interpolation: Interpolation, padding: str, align_corners: int
 ) -> list[tuple[Tensor, Tensor]]:
-    """The positions and weights of the elements that a point of [-1, 1] takes along one axis."""
+    """The positions and weights of the elements that interpolate a point of [-1, 1] on one axis."""
     extent = extent.to(point.dtype)
     last, low = extent - 1, 0 if align_corners else -0.5
     span = last if align_corners else extent

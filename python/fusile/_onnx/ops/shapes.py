@@ -170,7 +170,8 @@ def slice_(
     dims = c.integers(axes) if axes else range(len(firsts))
     strides = c.integers(steps) if steps else [1] * len(firsts)
     for dim, start, end, step in zip(dims, firsts, c.sizes(ends), strides, strict=True):
-        if step < 0 and (start.constant or 0) < -1:  # Python would take nothing from before 0.
+        # Clamp a start before 0, for which Python's slice would be empty.
+        if step < 0 and (start.constant or 0) < -1:
             start = Size.max(start, -x.shape[x.axis(dim)])
         # Exporters write the largest integer for "to the end", in either direction.
         stop = None if end.constant in (2**31 - 1, 2**63 - 1) else end
@@ -196,7 +197,7 @@ def pad(
     for dim, before, after in zip(dims, widths[: len(dims)], widths[len(dims) :], strict=True):
         if before == after == 0:
             continue
-        if edge:  # What is cropped is not padded with.
+        if edge:  # Crop first, so that cropped elements are not copied into the padding.
             x = x.apply(Builder.pad, dim, Size.min(before, 0), Size.min(after, 0), fill)
             x = x.apply(Builder.pad_from_self, dim, Size.max(before, 0), Size.max(after, 0), edge)
         else:

@@ -12,7 +12,7 @@ _LONGEST = 4096
 
 
 def _transform(c: Context, x: Tensor, length: int, onesided: int, inverse: int = 0) -> Tensor:
-    """Of [..., points, 1 or 2], with real parts first. It is summed in float64."""
+    """`x` is [..., points, 1 or 2], with real parts first. Sums are in float64."""
     if not 0 < length <= _LONGEST:
         raise Error(f"it is supported for 1 to {_LONGEST} points, not {length}")
     is_to_real = inverse and onesided

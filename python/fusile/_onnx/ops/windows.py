@@ -12,7 +12,8 @@ from fusile._onnx.ops.registry import choice, op
 from fusile._onnx.ops.shapes import count
 from fusile._onnx.tensor import Sizes, Tensor
 
-# The share of an odd padding that comes before, where padding is worked out.
+# For each automatic padding mode, whether an odd padding's extra element goes before (1) or after
+# (0).
 _ODD_BEFORE = {"NOTSET": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
 
 
@@ -58,7 +59,7 @@ class Geometry:
         return Pooling(x.c.b.pooled_extents(x.value, windows), windows)
 
     def spans(self, counts: Sequence[Size]) -> list[Size]:
-        """What so many windows cover along each axis."""
+        """The extent that `counts` windows cover along each axis."""
         return [(n - 1) * s + r for n, s, r in zip(counts, self.strides, self.reaches, strict=True)]
 
     def unpadded(self, extents: Sequence[Size]) -> list[Size]:
@@ -138,8 +139,8 @@ def average_pool(
     c: Context, x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **rest: Any
 ) -> Tensor:
     g = Geometry(x.shape[2:], **rest)
-    # What a last window overhangs does not count in PyTorch, whose files have no dilation. With
-    # dilation, ONNX's own tests count it.
+    # PyTorch does not count the part of a last window that overhangs the padding, and its files
+    # have no dilation. ONNX's own tests do count that part when there is dilation.
     divisor = math.prod(g.window) if count_include_pad and set(g.dilations) != {1} else None
     return x.apply(Builder.avg_pool, g.pooling(x, ceil_mode), bool(count_include_pad), divisor)
 

@@ -42,7 +42,8 @@ def render(text: str, path: str | os.PathLike[str]) -> None:
 class _Drawing:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        # An op that several kernels compute is drawn in each; users take the latest.
+        # An op that several kernels compute is drawn in each, and its users link to the latest
+        # copy.
         self._latest: dict[fx.Node, str] = {}
 
     def add(self, number: int, step: Step) -> None:

@@ -45,7 +45,7 @@ def _candidate(candidate: Candidate) -> str:
 
 
 def _runs(steps: Sequence[Step]) -> Iterator[tuple[int, int, int]]:
-    """Each is a start, a number of steps, and how often those come in a row."""
+    """Yields each repeating run as its start, its number of steps and its repeat count."""
     numbers: dict[object, int] = {}
     kinds = [numbers.setdefault((s.name, s.source, s.bytes, *s.lines), len(numbers)) for s in steps]
     start = 0
@@ -57,7 +57,7 @@ def _runs(steps: Sequence[Step]) -> Iterator[tuple[int, int, int]]:
             layer, repeats = kinds[start : start + length], 1
             while kinds[start + repeats * length :][:length] == layer:
                 repeats += 1
-            if length * (repeats - 1) > best[0] * (best[1] - 1):  # the steps that it hides
+            if length * (repeats - 1) > best[0] * (best[1] - 1):  # the number of steps hidden
                 best = length, repeats
         yield start, *best
         start += best[0] * best[1]

@@ -15,7 +15,7 @@ class Names:
     def __init__(self, traced: fx.GraphModule, graph: fx.Graph) -> None:
         """`graph` is an ATen graph that was made from Dynamo's `traced`."""
         sources = [internals.source_name(n) for n in traced.graph.find_nodes(op="placeholder")]
-        # What a backward graph takes from its forward one has no position.
+        # Tensors that a backward graph takes from its forward graph have no position.
         own = {
             node: sources[position]
             for node in graph.find_nodes(op="placeholder")
@@ -25,7 +25,7 @@ class Names:
         self._given = {node for node, source in own.items() if not _is_weight(source)}
 
     def in_guard(self, guard: str, arguments: Mapping[int, fx.Node]) -> str:
-        """Any other tensor is called after the op that made it."""
+        """Puts the user's names into a guard. Other tensors are named after their ops."""
 
         def name(found: re.Match[str]) -> str:
             node = arguments.get(int(found[1]))
@@ -34,7 +34,7 @@ class Names:
         return _ARGUMENT.sub(name, guard)
 
     def is_routine(self, guard: str, arguments: Mapping[int, fx.Node]) -> bool:
-        """Whether it only fixes the layout of a tensor that the user does not pass in."""
+        """Whether the guard only fixes the layout of a tensor that the user does not pass in."""
         found = _LAYOUT_GUARD.fullmatch(guard)
         return found is not None and arguments.get(int(found[1] or found[4])) not in self._given
 

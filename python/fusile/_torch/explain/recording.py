@@ -20,8 +20,8 @@ from fusile._torch.internals import OpOverload
 from fusile._torch.options import Options
 from fusile._torch.region import Region
 
-# Dynamo keeps traces between calls, and backward passes may run on other threads, so the steps go
-# to one place that every trace knows.
+# Dynamo keeps traces between calls, and backward passes may run on other threads, so steps are
+# recorded in global state.
 _turn = threading.Lock()
 _recordings: list[Explanation] = []
 
@@ -38,7 +38,7 @@ def record(
         earlier = len(internals.graph_breaks())
         try:
             compiled(*arguments, **keywords)
-            # A break that no op comes before ends no graph, so it shows only while Dynamo traces.
+            # A break before the first op ends no graph, so it is visible only while Dynamo traces.
             _note(breaks=[_graph_break(found) for found in internals.graph_breaks()[earlier:]])
         finally:
             _recordings.pop()
@@ -93,8 +93,8 @@ class _Watcher:
             return Step(step.name, step.schedule, step.boundary, made, names.inputs, *figures)
 
         def run(arguments: list[Any], device: str | None, *weights: _core.Weights) -> list[Any]:
-            # The first run compiles and warms the caches. The second is timed, on copies of what
-            # the first updates.
+            # The first run compiles and warms the caches. The second is timed, on copies of the
+            # arguments that the first updates.
             spares = list(arguments)
             for number in region.updated_arguments:
                 spares[number] = _copy(arguments[number])

@@ -15,7 +15,7 @@ class Explanation:
         self.steps: list[Step] = []
         self.guards: list[str] = []
         self.graph_breaks: list[GraphBreak] = []
-        self._routine_guards: set[str] = set()  # which the table only counts
+        self._routine_guards: set[str] = set()  # counted in the table, but not listed
 
     def _add(
         self,

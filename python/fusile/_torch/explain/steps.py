@@ -14,7 +14,7 @@ class Candidate:
     """A way to run a step, which max-autotune has timed."""
 
     name: str
-    seconds: float  # negative if its results disagreed with the default's
+    seconds: float  # negative if the results disagreed with the default's
     is_chosen: bool
 
 

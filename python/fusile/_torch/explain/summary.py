@@ -1,4 +1,4 @@
-"""What a report opens with: where the time went, and what kept the call from being one plan."""
+"""A report's summary: where the time went, and why the call was not a single plan."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -2,7 +2,8 @@
 
 `signature` reads the program's inputs and outputs, and `guards` the conditions of its trace.
 `tracing` traces it again as `torch.compile` would, on symbols of our own, so that the program
-itself is left alone. `whole` lowers the result, with `sizes` and `numbers` in the place of a host.
+itself is left alone. `whole` lowers the result, using `sizes` and `numbers` for what the host
+function would compute.
 """
 
 import functools

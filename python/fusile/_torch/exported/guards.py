@@ -1,4 +1,4 @@
-"""The conditions on sizes that a trace took for granted."""
+"""The conditions on sizes that a trace assumed."""
 
 import ast
 import functools
@@ -49,10 +49,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def inherit(program: torch.export.ExportedProgram, signature: Signature) -> list[Any]:
-    """The program's guards on our symbols, which the second trace then takes for granted too.
+    """Restates the program's guards on our symbols, so that the second trace assumes them too.
 
-    PyTorch records some that only restate that no extent is 1, and those are left out. Any other
-    may come from a branch in the model.
+    Guards that only say that an extent is not 1 are left out. All others are kept, since they may
+    come from a branch in the model.
     """
     graphs = [m.graph for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
     counts = _counts(graphs, signature.replacements())
@@ -64,7 +64,8 @@ def inherit(program: torch.export.ExportedProgram, signature: Signature) -> list
 
     kept = []
     for source, whole in _read(program, signature):
-        # A usual trace does not record `x.shape[0] > 1`. One that does has allowed for 1.
+        # A normal trace does not record `x.shape[0] > 1`. If this trace did, it allowed for an
+        # extent of 1, so the guard is real.
         is_deliberate = _ONE_EXTENT.fullmatch(source) is not None
         for guard in _conjuncts([whole]):
             is_special = _rules_out_0_or_1(guard, counts)
@@ -78,7 +79,7 @@ def inherit(program: torch.export.ExportedProgram, signature: Signature) -> list
 
 
 def after_tracing(inherited: list[Any], signature: Signature, graph: fx.Graph) -> list[Any]:
-    """Those of both traces. The second ran only ops, and none of the model's own branches."""
+    """The guards of both traces. The second ran only ops, and none of the model's branches."""
     counts = _counts([graph], {})
     added = _conjuncts(guard.expr for guard in signature.mode.shape_env.guards)
     kept = [guard for guard in added if not _rules_out_0_or_1(guard, counts)]
@@ -86,7 +87,7 @@ def after_tracing(inherited: list[Any], signature: Signature, graph: fx.Graph) -
 
 
 def _read(program: torch.export.ExportedProgram, signature: Signature) -> Iterator[tuple[str, Any]]:
-    """Leaves out those about strides, since a file chooses its own."""
+    """Reads the program's guards, except those on strides, since a file chooses its own strides."""
     arguments = signature.by_source()
     for source in internals.guards_as_source(program):
         if ".stride()" in source or ".storage_offset()" in source:
@@ -147,8 +148,9 @@ def _is_count(expr: sympy.Expr, counts: set[sympy.Expr]) -> bool:
 
 
 def _rules_out_0_or_1(guard: Any, counts: set[sympy.Expr]) -> bool:
-    """PyTorch asks that of extents to choose strides and shortcuts. Our kernels need neither, and
-    an op that does need more elements has a requirement of its own."""
+    """Whether the guard only says that an extent is not 0 or 1. PyTorch tests that to choose
+    strides and shortcuts, which our kernels do not need. An op that does need more elements adds
+    its own requirement."""
 
     def is_zero_only_there(expr: sympy.Expr) -> bool:
         return any(_is_count(sign * expr + n, counts) for sign in (1, -1) for n in (0, 1))
@@ -157,7 +159,7 @@ def _rules_out_0_or_1(guard: Any, counts: set[sympy.Expr]) -> bool:
     if not isinstance(guard, sympy.Ne):
         return _asks_for_two(guard, counts)
     left = guard.lhs
-    # Two strides differ by a multiple of such a term.
+    # A comparison of two strides gives a product of such terms.
     factors = sympy.Mul.make_args(sympy.factor_terms(left - guard.rhs))
     return is_zero_only_there(left - guard.rhs) or all(
         factor.is_number or is_zero_only_there(factor) for factor in factors

@@ -39,7 +39,7 @@ def dtype_of(number: Any) -> torch.dtype:
 
 
 def compute(b: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Tensor:
-    """As it was written, since its formula may have been reordered."""
+    """Computes the expression as it was written, since SymPy may have reordered its formula."""
     name = nodes.op_name(node).strip("_").removeprefix("sym_")
     given: list[Any] = list(node.args)
     if node.kwargs or (name not in _MAPS and name not in _OTHERS):

@@ -38,7 +38,7 @@ class Held:
 
 @dataclass(frozen=True)
 class Fixed:
-    """An argument such as a flag, whose value the trace has taken for granted."""
+    """An argument such as a flag, whose value is baked into the trace."""
 
     value: Any
 
@@ -47,7 +47,7 @@ class Signature:
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         self.mode = internals.new_fake_mode()
         self.names: dict[sympy.Expr, str] = {}  # of our symbols, and of the inputs' extents
-        self.may_be_one: list[sympy.Symbol] = []  # extents that the program took to be 2 or more
+        self.may_be_one: list[sympy.Symbol] = []  # extents that the program assumed to be 2 or more
         self._program = program
         self._symbols: dict[sympy.Symbol, tuple[sympy.Symbol, int]] = {}
 
@@ -82,7 +82,7 @@ class Signature:
         return found
 
     def output_names(self) -> list[str]:
-        """Of the graph's results that the program returns, Nones included."""
+        """The names of the graph's results that the program returns, Nones included."""
         paths = internals.leaf_paths(self._program.call_spec.out_spec)
         names = [".".join(path) for path in paths]
         plain = numbered("output", len(names))
@@ -106,7 +106,8 @@ class Signature:
         return targets
 
     def _declare_symbols(self, given: dict[str, Any]) -> None:
-        """A symbol that is itself an extent is named after that, before any that is derived."""
+        """Plain symbols are declared first, so that each is named after an extent that equals it
+        rather than one derived from it."""
         sizes = [pair for name, x in given.items() for pair in _labelled_sizes(name, x)]
         sizes = [(label, size) for label, size in sizes if isinstance(size, torch.SymInt)]
         for label, size in sorted(sizes, key=lambda pair: not pair[1].node.expr.is_Symbol):
@@ -141,7 +142,7 @@ class Signature:
                 self.names[own] = str(own.xreplace(named)) if is_plain else label
 
     def _range(self, symbol: sympy.Symbol, expr: sympy.Expr) -> tuple[int, int]:
-        """That of the symbol, as far as it keeps an input's size `expr` in its declared range."""
+        """The range of `symbol` that keeps an input's size `expr` within its declared range."""
         bounds = self._program.range_constraints.get(expr)
         if bounds is None:
             return 0, LARGEST_SIZE
@@ -188,7 +189,7 @@ class Signature:
         if not nodes.can_cross(example) or internals.wrapped_tensors(example) is not None:
             kind = f"{example.layout} tensor of {example.dtype} on {example.device}"
             raise Error(f"input {name} is a {kind}. A file takes plain tensors of real numbers.")
-        order = first_order(example)  # The program's views may count on it.
+        order = first_order(example)  # The program's views may depend on this order.
         with self.mode:
             fake = torch.empty_permuted(sizes, order, dtype=example.dtype, device="cpu")
         return Input(name, fake, exprs, extents, order)

@@ -1,4 +1,4 @@
-"""The sizes of an exported program, and conditions on them, with no Python to work them out."""
+"""The sizes of an exported program, and conditions on them, computed without Python."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ from fusile._torch.exported.tracing import Traced
 from fusile._torch.lowering import Unsupported
 from fusile._torch.symbols import Shapes, Symbols, functions, is_folded
 
-# A float's product with a size is exact if its numerator is below this.
+# The product of a float and a size is exact if the float's numerator is below this.
 _LARGEST_EXACT_FACTOR = 2**21
 _RELATIONS = {sympy.Eq: "==", sympy.Ne: "!="}
 
@@ -25,7 +25,7 @@ class DependsOnData(Unsupported):
 
 
 class MayOverflow(Unsupported):
-    """Python's integers do not overflow, and a file's would."""
+    """The arithmetic might exceed 64 bits. A file's integers would overflow, unlike Python's."""
 
 
 class DeclaredSymbols(Symbols):
@@ -48,7 +48,7 @@ class DeclaredSymbols(Symbols):
                 raise MayOverflow(f"{self._spelled(expr)} may not fit 64 bits. Bound its sizes")
 
     def define(self, expr: sympy.Expr, size: Size, label: str) -> None:
-        """Says that the extent `label` is `expr`: a symbol, or `step * symbol + offset`."""
+        """Declares that the extent `label` equals `expr`: a symbol, or `step * symbol + offset`."""
         (symbol,) = expr.free_symbols
         if symbol in self._known:
             wanted, values = f"{self._spelled(expr)}, which is {{}}", [size, self.of(expr)]
@@ -79,7 +79,7 @@ class DeclaredSymbols(Symbols):
         self._b.require(~Cond.equal(self.of(extent), 1), message)
 
     def truth(self, guard: Any) -> Size:
-        """1 where it holds, and 0 elsewhere."""
+        """1 where the guard holds, and 0 elsewhere."""
         if guard in (sympy.true, sympy.false):
             return Size(int(bool(guard)))
         if isinstance(guard, sympy.And | sympy.Or):
@@ -102,7 +102,7 @@ class DeclaredSymbols(Symbols):
         return Cond.at_most(*self._sides(guard))
 
     def _sides(self, relation: Any) -> tuple[Size, Size]:
-        """Of an equation, or of an inequality once it is written as `a <= b`."""
+        """The two sides of an equation, or of an inequality once it is written as `a <= b`."""
         if not isinstance(relation, sympy.Rel):
             raise self._refusal(relation)
         is_equation = isinstance(relation, sympy.Eq | sympy.Ne)
@@ -133,7 +133,8 @@ class DeclaredSymbols(Symbols):
         raise self._refusal(expr)
 
     def _fraction(self, expr: sympy.Expr) -> tuple[Size, int]:
-        """A numerator and a positive denominator, where floats would round to the same integer."""
+        """`expr` as a numerator and a positive denominator, provided that float arithmetic would
+        round to the same integer."""
         if expr.is_Number and not expr.is_Integer:
             exact = Fraction(str(sympy.Rational(expr))) if expr.is_finite else None
             if (
@@ -182,5 +183,5 @@ class DeclaredSymbols(Symbols):
 
 
 def _literal(text: str) -> str:
-    """A message takes its values in the place of braces."""
+    """Keeps braces in `text` from being read as a message's placeholders."""
     return text.replace("{", "(").replace("}", ")")

@@ -28,7 +28,7 @@ class Traced:
     frozen: dict[fx.Node, freezing.Frozen]
     weights: list[torch.Tensor | None]  # by the positions in `frozen`
     names: dict[Any, str]  # of symbols
-    env: Any  # the ShapeEnv that has their ranges
+    env: Any  # the ShapeEnv that has the symbols' ranges
     guards: list[Any]
     squeezed: list[Any]  # extents whose axes `squeeze` has kept, and would drop at 1
     output_names: list[str]
@@ -86,7 +86,7 @@ def _symbolic_extents(x: torch.Tensor, dim: Any = None) -> list[Any]:
 
 
 def _with_clamped_bounds(x: torch.Tensor, dim: int = 0, *rest: Any) -> tuple[Any, ...]:
-    """The first trace took `x[:2]` to have two elements, which is wrong for an extent of 1."""
+    """The first trace assumed that `x[:2]` has two elements, which is wrong for an extent of 1."""
     extent = x.shape[dim]
 
     def clamped(bound: Any) -> Any:
@@ -116,7 +116,7 @@ class _Flat(torch.nn.Module):
                 self._places.append(None)
                 continue
             key = _identity(argument.tensor) if isinstance(argument, Held) else argument.name
-            if key not in numbers:  # and else it is a tied weight
+            if key not in numbers:  # otherwise it is a tied weight
                 numbers[key] = len(self.sources)
                 self.sources.append(argument)
             self._places.append(numbers[key])
@@ -126,7 +126,7 @@ class _Flat(torch.nn.Module):
         for argument, place in zip(self._signature.arguments, self._places, strict=True):
             value = argument.value if isinstance(argument, Fixed) else flat[place or 0]
             if isinstance(argument, Input) and isinstance(argument.fake, int):
-                value = argument.fake  # The first trace has fixed it.
+                value = argument.fake  # The first trace specialised on this value.
             is_complex = isinstance(argument, Held) and argument.tensor.is_complex()
             arguments.append(torch.view_as_complex(value) if is_complex else value)
         results = self._replay().run(*arguments)
@@ -181,7 +181,7 @@ def _on_host(held: Held) -> torch.Tensor:
 
 
 def _fake_of(tensor: torch.Tensor, mode: Any) -> Any:
-    """A plain tensor's has memory of its own, as it will have in the file."""
+    """A fake copy of `tensor`. A plain tensor's copy gets its own storage, as in the file."""
     if internals.wrapped_tensors(tensor) is not None or tensor.layout != torch.strided:
         return mode.from_tensor(tensor, static_shapes=True)
     with mode:
@@ -274,7 +274,7 @@ def _aten_graph(flat: _Flat, fakes: Sequence[Any]) -> fx.GraphModule:
 
 
 def _check_apart(state: list[Held], held: list[Held]) -> None:
-    """A file gives each piece of state its own memory."""
+    """State must not share memory, since a file gives each state tensor its own."""
     spans = {x.name: _span(x.tensor) for x in held if internals.wrapped_tensors(x.tensor) is None}
     for name, other in itertools.product((x.name for x in state if x.name in spans), spans):
         a, b = spans[name], spans[other]

@@ -1,4 +1,4 @@
-"""Lowers all of a traced program into one graph, or lists the ops that stand in the way."""
+"""Lowers a whole traced program into one graph, or lists the ops that prevent that."""
 
 import operator
 from collections.abc import Callable
@@ -30,7 +30,7 @@ _IGNORED = {
 
 
 class _FollowsRefusal(Exception):
-    """An op cannot be judged, since it takes the result of one that was refused."""
+    """An op cannot be checked, since it uses the result of an op that was refused."""
 
 
 def lower(traced: Traced, device: str) -> Lowered:
@@ -51,7 +51,7 @@ class _Whole(Translation):
         self._seed: Tensor | None = None
         self._seed_count = 0
         self._refusals: dict[fx.Node, str] = {}
-        self._blamed: set[Any] = set()  # sizes from data that a refusal already accounts for
+        self._blamed: set[Any] = set()  # data-dependent sizes that are already reported
 
     def lower(self) -> Lowered:
         traced, graph = self._traced, self._traced.module.graph
@@ -74,7 +74,8 @@ class _Whole(Translation):
             raise Error("the program returns no array, and updates none.")
         for node, holds, message in self._assertions:
             self._enter(node)
-            # A checked update would rewrite all of its tensor, so outputs are preferred.
+            # Attach the check to the outputs if there are any, since checking an update would
+            # rewrite its whole tensor.
             count = len(returned) or len(results)
             results[:count] = [result.checked(holds, message) for result in results[:count]]
         for result in results[: len(returned)]:
@@ -86,7 +87,7 @@ class _Whole(Translation):
         return self._made
 
     def _declare_inputs(self, inputs: dict[fx.Node, Input]) -> None:
-        """A derived extent, such as `2 * n + 1`, waits for any that gives `n` itself."""
+        """A derived extent, such as `2 * n + 1`, is declared after any extent that equals `n`."""
         derived: list[tuple[Any, Size, str]] = []
         for number, (node, given) in enumerate(inputs.items()):
             self._b.set_context(number, f"input {given.name}")
@@ -125,7 +126,7 @@ class _Whole(Translation):
         try:
             add(subject)
         except DependsOnData:
-            pass  # It has an assertion in the graph, or its op is refused.
+            pass  # The graph has an assertion for it, or its op is refused.
         except Unsupported as refusal:
             raise Error(f"a condition of the trace cannot be checked: {refusal}.") from None
 
@@ -187,7 +188,7 @@ class _Whole(Translation):
             raise Unsupported(f"it takes a constant of {kind} that Fusile has no tensor for")
         if example is None:
             return None
-        # Zeros stand in for what was refused, so that later ops can be judged too.
+        # Zeros stand in for the refused op's result, so that later ops can be checked too.
         if not isinstance(example, torch.Tensor) or not nodes.can_cross(example):
             raise _FollowsRefusal
         try:
@@ -237,7 +238,7 @@ class _Whole(Translation):
 
 
 def _listing(refusals: dict[fx.Node, str]) -> str:
-    """Like layers repeat an op at one line, which is listed once."""
+    """Identical layers repeat an op at the same source line, which is listed once."""
     entries = dict.fromkeys(
         f"  {nodes.op_name(node)}, because {reason}"
         + (f"\n    at {line}" if (line := nodes.source_line(node)) else "")

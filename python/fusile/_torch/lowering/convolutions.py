@@ -68,7 +68,7 @@ def convolution_backward(
         )
         return of_x, of_weight, of_bias
     of_x = grad.apply(Builder.convolution, weight.value, settings)
-    # The output's padding may make room for more windows than the input had.
+    # With output padding there may be more windows than the input has elements, so crop.
     for dim in range(2, x.rank):
         of_x = of_x.apply(Builder.narrow, dim, 0, x.shape[dim])
     of_weight = x.apply(Builder.convolution_weight_gradient, grad.value, weight.shape[2:], settings)

@@ -18,7 +18,8 @@ def zeros(site: Site, *_: object, **__: object) -> Tensor:
 @lowers(aten.empty, aten.empty_like, aten.empty_permuted, aten.empty_strided)
 @lowers(aten.new_empty, aten.new_empty_strided)
 def empty(site: Site, *_: object, **__: object) -> Tensor:
-    """A constant vanishes where it is overwritten. Deterministic mode says which it is."""
+    """Lowers to a constant, which costs nothing where it is overwritten. In deterministic mode the
+    constant is eager's fill value."""
     settings: Any = torch.utils.deterministic
     if not (site.options.deterministic and settings.fill_uninitialized_memory):
         return site.lift(0)

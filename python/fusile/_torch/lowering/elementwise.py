@@ -88,7 +88,7 @@ def _factor(site: Site, operand: Operand) -> Tensor:
 
 
 def _term(site: Site, operand: Operand) -> Tensor:
-    """Nor before it adds one on a GPU, but on the CPU it does."""
+    """Eager rounds a number to a half type before adding it on the CPU, but not on a GPU."""
     return _factor(site, operand) if site.device.type == "cuda" else site.operand(operand)
 
 
@@ -136,7 +136,7 @@ def div(site: Site, a: Operand, b: Operand, rounding_mode: str | None = None) ->
     if rounding_mode == "trunc":
         quotient = x / y if _is_number(b) else site.lift(x / y)
         return _rounding(Op.Trunc, site, quotient)
-    if site.device.type == "cuda" and type(b) is not Tensor:  # as eager does there
+    if site.device.type == "cuda" and type(b) is not Tensor:  # as eager does on a GPU
         return x * (1 / y)
     return x / y
 
@@ -182,7 +182,7 @@ def reciprocal(site: Site, x: Tensor) -> Tensor:
     return 1 / site.operand(x)
 
 
-# The exponents for which eager calls no `pow` either.
+# The exponents that eager also computes without calling `pow`.
 _INTEGER_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     1: lambda x: x,
     2: lambda x: x * x,
@@ -241,7 +241,8 @@ def isinf(site: Site, x: Tensor) -> Tensor:
 
 
 def _bound(site: Site, bound: Operand) -> Operand:
-    """A Python int beyond the type bounds nothing. A tensor's would wrap, as it does in eager."""
+    """A Python int outside the type's range has no effect as a bound. A tensor bound wraps instead,
+    as it does in eager."""
     if (
         not isinstance(bound, int | Size)
         or site.dtype.is_floating_point

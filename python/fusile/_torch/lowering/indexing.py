@@ -24,8 +24,8 @@ Indices = Sequence[Tensor | None]
 
 
 def _prefer_sorting(site: Site) -> None:
-    """To add in order, our GPU kernel takes all the updates that may collide in one thread.
-    PyTorch's sorts them, and so uses the whole GPU."""
+    """To add in a fixed order, our GPU kernel applies all the updates that may collide in one
+    thread. PyTorch's kernel sorts them, and so uses the whole GPU."""
     if site.options.deterministic and site.options.fallback and site.device.type == "cuda":
         raise Unsupported("deterministic algorithms are on")
 
@@ -42,7 +42,7 @@ def index_select(site: Site, x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @lowers(aten.gather)
 def gather(site: Site, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    if 0 in index.shape:  # it may then have any rank
+    if 0 in index.shape:  # an empty index may have any rank
         return site.lift(0)
     return x.at_least_1d().apply(Builder.gather, dim, index.at_least_1d().value)
 
@@ -62,7 +62,8 @@ def _advanced(x: Tensor, indices: Indices) -> tuple[list[Size], list[SizeLike], 
         for dim, extent in enumerate(index.shape, rank - index.rank):
             block[dim] = block[dim] if extent == 1 else extent
 
-    # The indices' axes replace those that they index if these are adjacent, and otherwise lead.
+    # The index tensors' axes replace the indexed axes if those are adjacent, and otherwise come
+    # first.
     start = min(given) if max(given) - min(given) < len(given) else 0
     kept = [dim for dim in range(x.rank) if dim not in given]
     shape = [x.shape[dim] for dim in kept]
@@ -108,7 +109,7 @@ def _along(base: Tensor, dim: int, index: Tensor, updates: Tensor, combiner: Op 
 
 
 def _elements(site: Site, x: Tensor, dim: int, index: Tensor, source: Operand) -> Patch:
-    """`index` has a position for each element that it takes from the corner of `source`."""
+    """Scatters single elements. `source` is first cropped to the shape of `index`."""
     x, index, updates = x.at_least_1d(), index.at_least_1d(), site.lift(source)
     return _along(x, dim, index, updates.view(index.shape, own_axes(updates.rank)), None)
 
@@ -123,7 +124,7 @@ def _slices(site: Site, x: Tensor, dim: int, index: Tensor, source: Tensor) -> P
 def _reduce_into(patch: Patch, reduction: str, include_self: bool) -> Tensor:
     base, updates, combiner = patch.base, patch.updates, _COMBINERS[reduction]
     if not include_self:
-        # For min and max any one of the updates will do as a start.
+        # For min and max, any one of the updates serves as the initial value.
         start = {Op.Add: base.like(0), Op.Mul: base.like(1), None: updates}.get(combiner, updates)
         base = replace(patch, updates=start.expand(updates.shape)).scatter()
     total = replace(patch, base=base, combiner=combiner).scatter()

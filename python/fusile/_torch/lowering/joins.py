@@ -66,13 +66,13 @@ def _pad_from_self(mode: PadMode, site: Site, x: Tensor, widths: Sizes) -> Tenso
 def _pad_from_self_backward(
     mode: PadMode, site: Site, grad: Tensor, x: Tensor, widths: Sizes
 ) -> Tensor:
-    """Folds each margin of the gradient back onto the elements that it was a copy of."""
+    """Adds each margin of the gradient back onto the elements that the margin copied."""
     grad = grad.wide()
     zero = grad.like(0).value
     for from_end, low, high in _padded_axes(widths):
         dim = from_end % x.rank
         extent, before, after = x.shape[dim], Size.max(low, 0), Size.max(high, 0)
-        # What a negative width cropped has no gradient.
+        # Elements that a negative width cropped get a zero gradient.
         grad = grad.apply(Builder.pad, dim, before - low, after - high, zero)
         first = grad.apply(Builder.narrow, dim, 0, before)
         last = grad.apply(Builder.narrow, dim, before + extent, after)
@@ -96,7 +96,7 @@ for _name, _mode in _MODES.items():
 
 
 def _replace(site: Site, base: Tensor, selection: Selection, part: Tensor) -> Tensor:
-    """A scatter writes less into an input; elsewhere a concat fuses better."""
+    """Uses a scatter to update an input, since it writes less. Otherwise a concat fuses better."""
     patch = Patch.of(base, selection, part)
     if site.in_place or selection.step != 1:
         return patch.scatter()

@@ -17,7 +17,7 @@ def softmax(site: Site, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 
 @lowers(aten._safe_softmax)
 def safe_softmax(site: Site, x: Tensor, dim: int, dtype: object = None) -> Tensor:
-    """Zeros for a row that is all masked."""
+    """A row that is entirely masked gives zeros."""
     x = x.to(site.dtype).wide().at_least_1d()
     is_blind = x.reduce(Op.Max, [dim], keepdim=True).eq(-math.inf)
     return where(is_blind, 0, x.apply(Builder.softmax, dim))

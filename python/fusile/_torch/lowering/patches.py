@@ -72,8 +72,9 @@ class Patch:
         return Patched(result, self)
 
     def _can_move(self, selection: Selection) -> bool:
-        """Whether it patches that part, and can patch the whole instead. An index read from a
-        tensor is checked against its own axis, so that axis must stay whole."""
+        """Whether this patch applies to `selection` of a tensor, and can be applied to the whole
+        tensor instead. An index read from a tensor is checked against its own axis's extent, so
+        that axis must not be sliced."""
         if not isinstance(self.base, Part) or self.base.selection != selection:
             return False
         read = [indirect(i) for i in range(len(self.tensors))]

@@ -1,4 +1,4 @@
-"""Matrix products, where ours are the better choice."""
+"""Matrix products, where Fusile's are chosen over PyTorch's."""
 
 import torch
 
@@ -12,7 +12,7 @@ _BYTES = (torch.int8, torch.uint8)
 
 
 def why_not_ours(dtype: torch.dtype, device: torch.device, options: Options) -> str | None:
-    """Why PyTorch multiplies matrices of this type, if it does."""
+    """The reason to leave products of this type to PyTorch, or None if Fusile runs them."""
     if options.matmul == "torch":
         return 'of options={"matmul": "torch"}'
     if options.matmul == "auto" and options.fallback:

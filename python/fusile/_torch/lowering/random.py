@@ -46,7 +46,7 @@ def uniform(site: Site, x: Tensor, low: float = 0, high: float = 1, **_: object)
     if not low <= high:
         raise Error(f"uniform: the range runs from {low} down to {high}. Give the lower end first.")
     value = site.lift(_draw(site, widened(site.dtype)).map(Op.Fma, high - low, low))
-    return where(value.eq(high), low, value)  # rounding must not reach the end of the range
+    return where(value.eq(high), low, value)  # rounding must not produce `high`
 
 
 @lowers(aten.normal_functional)

@@ -18,7 +18,7 @@ _ARG: dict[Op, Callable[[Builder, Value, int, bool], Value]] = {
 
 
 def _axes(x: Tensor, dims: Dims) -> Sequence[int]:
-    """No dims at all means every one."""
+    """An empty `dims` means all axes."""
     if x.rank == 0:
         return []
     return [dims] if isinstance(dims, int) else dims or range(x.rank)
@@ -51,14 +51,15 @@ def _extreme_and_position(
 
 def _scan(op: Op, site: Site, x: Tensor, dim: int, **_: object) -> Tensor:
     x = site.operand(x)
-    # As in eager. A long running sum in float32 would drift by whole percents.
+    # Accumulate in float64, as eager does. A long running sum in float32 would drift by several
+    # percent.
     if op in (Op.Add, Op.Mul) and site.dtype == torch.float32 and site.device.type == "cpu":
         x = x.to(torch.float64)
     return Tensor(site.b, site.b.scan(op, x.at_least_1d().value, dim))
 
 
 def _running_extreme(op: Op, site: Site, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """Its position is that of the latest element that set or equalled it."""
+    """The index returned is that of the latest element that set or equalled the running extreme."""
     x = x.at_least_1d().wide()
     running = _scan(op, site, x, dim)
     here = positions(site.b, x.shape, axis(dim % x.rank))
@@ -94,7 +95,7 @@ def var_mean(
     correction = 1 if correction is None else correction
     if not isinstance(correction, int | float):
         raise Unsupported("its correction is not a constant")
-    # As in eager. In float32 the squares can overflow or vanish where the result does not.
+    # As in eager. In float32 the squares can overflow or underflow where the result does not.
     x = x.to(torch.float64) if site.device.type == "cpu" and x.dtype != torch.float16 else x.wide()
     variance, mean = site.b.var_mean(x.value, _axes(x, dims), correction, keepdim)
     return Tensor(site.b, variance), Tensor(site.b, mean)

@@ -40,13 +40,13 @@ class Site:
 
     @property
     def shape(self) -> list[SizeLike]:
-        """That of the first result."""
+        """The shape of the first result."""
         assert self.shapes[0] is not None
         return self.shapes[0]
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of the first result."""
+        """The type of the first result."""
         value = self.node.meta["val"]
         first: torch.Tensor = value if isinstance(value, torch.Tensor) else tree_leaves(value)[0]
         return first.dtype

@@ -8,7 +8,7 @@ from fusile._core import FEW_PLACES, Builder, Op, axis
 from fusile._torch.lowering.registry import Site, Unsupported, aten, lowers
 from fusile._torch.tensor import Tensor, first_size, positions, where
 
-# The longest rows, where a few places are wanted and where more are.
+# The longest rows that are sorted: if at most FEW_PLACES results are wanted, and otherwise.
 _SHORT, _VERY_SHORT = 1024, 128
 _MOST_COMPARISONS = 1 << 20
 
@@ -39,7 +39,7 @@ def topk(
 
 
 def _suits_bounds(dtype: torch.dtype, bins: int, low: float, high: float) -> bool:
-    """Whether they stay apart in this type, and no bin's number overflows on the way."""
+    """Whether the bounds stay distinct in this type, and computing a bin cannot overflow."""
     size = abs(low) + abs(high)
     if not dtype.is_floating_point:
         return low % 1 == high % 1 == 0 and size * bins <= torch.iinfo(dtype).max

@@ -43,7 +43,7 @@ def as_strided_scatter(
     strides: Sizes,
     offset: SizeLike | None = None,
 ) -> Tensor:
-    """The addresses go in a tensor, as a scatter needs wherever two of them may be equal."""
+    """Puts the addresses in an index tensor, which a scatter needs if two of them may be equal."""
     order = _order(site)
     laid_out = x.apply(Builder.permute, order)
     addresses = positions(site.b, part.shape, _address(strides, offset))

@@ -56,7 +56,8 @@ def sliced(
 def selected(x: Tensor, dim: int, position: SizeLike) -> Selection:
     extent = x.shape[dim]
     start = from_start(position, extent)
-    if isinstance(start, Size) or extent.constant is None:  # A trace takes it to be 2 or more.
+    # The trace assumed a dynamic extent of 2 or more, so check at run time.
+    if isinstance(start, Size) or extent.constant is None:
         for cond in (Cond.at_most(0, start), Cond.less(start, extent)):
             x.b.require(cond, "index {} is out of range for an extent of {}.", [position, extent])
     return Selection(x.value, dim % x.rank, start)

@@ -17,7 +17,8 @@ Call = Callable[..., list[Any]]
 
 
 def verified(region: Region, program: Program, call: Call) -> tuple[Call, list[fx.Node]]:
-    """The new call takes the values of these nodes before the program's own arguments."""
+    """Wraps `call` to verify it. Also returns the nodes whose values the new call takes before the
+    program's own arguments."""
     verifier = _Verifier(region, program, call)
     return verifier, verifier.outline.inputs
 
@@ -42,7 +43,7 @@ class _Verifier:
     ) -> list[Any]:
         if self._program.is_ready(arguments, device) and not self._has_failed:
             return self._call(arguments, device, weights)
-        # What the call is about to update.
+        # Copy the inputs that the call is about to update.
         inputs = [
             copy_of(x) if node in self.outline.updated else x
             for node, x in zip(self.outline.inputs, inputs, strict=True)
@@ -75,7 +76,7 @@ class _Verifier:
         ]
         exact: dict[fx.Node, Any] = {}
         if suspects:
-            with contextlib.suppress(RuntimeError):  # Some ops have no form for float64.
+            with contextlib.suppress(RuntimeError):  # Some ops do not support float64.
                 exact = self.outline.run(inputs, suspects, wide=True)
         for node in suspects:
             wide = exact.get(node)

@@ -4,9 +4,9 @@ import math
 
 import torch
 
-# As a share of an element's size and of the mean size together.
-_TOLERANCES = {1: 0.25, 2: 0.05, 4: 1e-3, 8: 1e-6}  # by the bytes of the narrowest float on the way
-# An error of up to this many times PyTorch's own is no fault.
+# The tolerance, as a fraction of an element's magnitude plus the mean magnitude.
+_TOLERANCES = {1: 0.25, 2: 0.05, 4: 1e-3, 8: 1e-6}  # by the bytes of the narrowest float used
+# An error of up to this many times PyTorch's own is accepted.
 _LIKE_EAGER = 8
 # Integers that follow from floats, such as an argmax, may differ at near ties.
 _SHARE_OF_INTEGERS = 0.01
@@ -15,7 +15,7 @@ _SHARE_OF_INTEGERS = 0.01
 def difference(
     got: torch.Tensor, want: torch.Tensor, float_bytes: int | None, exact: torch.Tensor | None
 ) -> str | None:
-    """Describes it, if it is too large. `exact` was computed in float64, if it is given."""
+    """Describes the difference, or returns None if it is tolerable. `exact` is a float64 result."""
     if got.numel() == 0:
         return None
     if not want.is_floating_point():
@@ -44,7 +44,7 @@ def _are_within(a: torch.Tensor, b: torch.Tensor, slack: torch.Tensor) -> torch.
 
 
 def holds_the_same(got: torch.Tensor, want: torch.Tensor, float_bytes: int | None) -> bool:
-    """For a kernel's buffer, whose axes may have been split or reordered."""
+    """Compares sorted elements, since a kernel's buffer may have split or reordered axes."""
 
     def in_order(x: torch.Tensor) -> torch.Tensor:
         return (x.double() if x.is_floating_point() else x.long()).flatten().sort().values

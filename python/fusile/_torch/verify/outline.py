@@ -11,7 +11,7 @@ from fusile._torch.lowering import SEED
 
 aten = torch.ops.aten
 
-# Their elements may be anything.
+# These ops return uninitialised elements.
 _UNDEFINED = {aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted}
 
 
@@ -21,11 +21,12 @@ class Outline:
     ) -> None:
         self.inputs: list[fx.Node] = []
         self.updated = [nodes.first_operand(n) for n in members if nodes.is_input_update(n)]
-        self.unpredictable: set[fx.Node] = set()  # what follows from random or undefined elements
+        # Nodes that depend on random or undefined elements.
+        self.unpredictable: set[fx.Node] = set()
         self._members, self._views = members, views
         self._graph = fx.Graph()
         self._copies: dict[fx.Node, fx.Node] = {}
-        self._start = self._graph.call_function(print)  # stands between the inputs and the ops
+        self._start = self._graph.call_function(print)  # a temporary marker between inputs and ops
         for node in members:
             self._copy(node)
         self._graph.erase_node(self._start)
@@ -56,7 +57,7 @@ class Outline:
                 lambda x: values[x] if isinstance(x, fx.Node) else prepare(x),
             )
             if node.target is torch.ops.fusile.attention_backward.default:
-                given = (*given[0][:7], None, *given[0][8:]), given[1]  # It takes no dropout.
+                given = (*given[0][:7], None, *given[0][8:]), given[1]  # Run it without dropout.
             values[node] = node.target(*given[0], **given[1])
             for operand in node.all_input_nodes:
                 unread[operand] -= 1
@@ -95,7 +96,7 @@ def _is_unpredictable(node: fx.Node) -> bool:
 
 
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
-    """With the same strides and alignment, so that the same plan serves it."""
+    """A copy with the same strides and alignment, so that the same plan serves it."""
     storage = tensor.untyped_storage().clone()  # type: ignore[no-untyped-call]
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
