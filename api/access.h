@@ -1,4 +1,4 @@
-// What lies behind the handles of the public API.
+// The objects behind the public API's handles.
 #pragma once
 
 #include <fusile/fusile.h>
@@ -13,7 +13,7 @@ struct Recording {
 
 struct Formula {
   sym::Expr expr;
-  std::shared_ptr<Recording> recording;  // whose symbols it uses; null for a constant
+  std::shared_ptr<Recording> recording;  // owns its symbols; null for a constant
 };
 
 struct Access {
@@ -29,8 +29,8 @@ static_assert(static_cast<size_t>(DType::F64) + 1 == ir::kDTypes.size());
 inline ir::DType inner(DType dtype) { return static_cast<ir::DType>(dtype); }
 inline DType outer(ir::DType dtype) { return static_cast<DType>(dtype); }
 
-/// One call of a public function: names it in errors, and takes its arguments out of their handles,
-/// checking that they all belong to one fusion.
+/// One call of a public function. Puts the function's name in errors, and unwraps its arguments
+/// from their handles, checking that they all belong to one fusion.
 class Call {
  public:
   Call(const char* name, std::shared_ptr<Recording> recording);
@@ -51,7 +51,7 @@ class Call {
   std::shared_ptr<Recording> recording_;
 };
 
-/// `build(builder, x, rest...)`, with any handles among `rest` taken apart.
+/// Calls `build(builder, x, rest...)`, after unwrapping any handles among `rest`.
 Tensor on_tensor(const char* name, auto build, const Tensor& x, const auto&... rest) {
   const Call call(name, x);
   [[maybe_unused]] const auto open = [&]<class T>(const T& argument) {

@@ -30,7 +30,7 @@ ir::Pooling pooling_of(const Call& call, const Tensor& x, const std::vector<Pool
   return {ir::pooled_extents(call.builder(), call(x), windows), windows};
 }
 
-/// The public enums follow those of src/ir.
+/// Checks that a public enum has the same values as its counterpart in src/ir.
 template <class Outer, class Inner>
 constexpr bool same_number(Outer outer, Inner inner) {
   return static_cast<int>(outer) == static_cast<int>(inner);

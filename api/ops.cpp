@@ -12,7 +12,7 @@ using detail::Call;
 using detail::on_tensor;
 using ir::Op;
 
-/// The first tensor among the operands, whose type the numbers take.
+/// Returns the first tensor among the operands. Plain numbers are converted to its type.
 Tensor model_among(const char* name, const std::vector<Operand>& operands) {
   for (const Operand& operand : operands) {
     if (const auto* tensor = std::get_if<Tensor>(&Access::contents(operand))) return *tensor;

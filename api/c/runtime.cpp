@@ -83,7 +83,7 @@ class Ports {
 Tensor tensor_from(const DLTensor& input, size_t number) {
   const auto [code, bits, lanes] = input.dtype;
   const auto dtype = runtime::dlpack::dtype_of(code, bits, lanes);
-  int32_t device_type = 0;  // which may be one that this copy of the enumeration lacks
+  int32_t device_type = 0;  // An integer, since the value may be missing from our copy of the enum.
   std::memcpy(&device_type, &input.device.device_type, sizeof(device_type));
   const auto place = runtime::dlpack::place_of(device_type, input.device.device_id);
   if (!dtype) {
@@ -101,7 +101,7 @@ Tensor tensor_from(const DLTensor& input, size_t number) {
       {},
       *place};
   tensor.strides.resize(input.ndim);
-  uint64_t dense = 1;  // which may wrap, for sizes that are then refused
+  uint64_t dense = 1;  // may wrap, but only for sizes that are refused later
   for (int axis = input.ndim; axis-- > 0; dense *= input.shape[axis])
     tensor.strides[axis] =
         input.strides != nullptr ? input.strides[axis] : static_cast<int64_t>(dense);

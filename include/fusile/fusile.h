@@ -76,7 +76,7 @@ class Tensor {
   int value_ = 0;
 };
 
-/// A tensor, or a number that takes the type of the tensor beside it.
+/// A tensor, or a number that is converted to the type of the op's tensor operands.
 class Operand {
  public:
   // NOLINTBEGIN(google-explicit-constructor)
@@ -98,14 +98,15 @@ class Fusion {
 
   // Arguments, in the order of a call.
 
-  /// An extent is `kDynamic`, a constant, or a size that it must equal. Only a 1 broadcasts.
+  /// Each extent is `kDynamic`, a constant, or a Size that the argument must match. Only an extent
+  /// declared as 1 broadcasts.
   Tensor input(DType dtype, const Shape& shape);
   Size integer_input();
   /// 0-d: a `double` argument, cast to `dtype`.
   Tensor real_input(DType dtype = DType::F64);
 
   Tensor full(const Shape& shape, const Operand& fill, DType dtype);
-  /// int64.
+  /// The result is int64.
   Tensor iota(const Size& length, const Size& start = 0, const Size& step = 1);
   /// In [0, 1). Each pair of `seed` and `offset` gives an unrelated stream.
   Tensor uniform(const Shape& shape, DType dtype, const Size& seed, const Size& offset = 0);
@@ -163,7 +164,7 @@ Tensor remainder(const Operand& a, const Operand& b);
 Tensor fma(const Operand& a, const Operand& b, const Operand& c);
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 
-// Data movement, which needs no kernel of its own.
+// Data movement. These ops need no kernel of their own.
 
 /// One extent may be -1.
 Tensor reshape(const Tensor& x, const Shape& shape);
@@ -180,7 +181,7 @@ struct Slice {
   Size step = 1;
 };
 Tensor slice(const Tensor& x, int dim, const Slice& slice);
-/// `base` with `updates` in place of that slice of it.
+/// Returns `base` with the given slice replaced by `updates`.
 Tensor slice_scatter(const Tensor& base, const Tensor& updates, int dim, const Slice& slice);
 /// Drops the axis.
 Tensor select(const Tensor& x, int dim, const Size& position);
@@ -188,7 +189,8 @@ Tensor select(const Tensor& x, int dim, const Size& position);
 Tensor pad(const Tensor& x, int dim, const Size& before, const Size& after,
            const Operand& fill = 0);
 Tensor cat(const std::vector<Tensor>& pieces, int dim);
-/// `dim` counts the windows, and a new last axis runs along each.
+/// Sliding windows. Axis `dim` of the result indexes the windows, and a new last axis indexes the
+/// elements of each window.
 Tensor windows(const Tensor& x, int dim, const Size& size, const Size& step);
 
 // Indexing by integer tensors, as in PyTorch.
@@ -207,14 +209,14 @@ Tensor amin(const Tensor& x, const Dims& dims, bool keepdim = false);
 Tensor mean(const Tensor& x, const Dims& dims, bool keepdim = false);
 std::pair<Tensor, Tensor> var_mean(const Tensor& x, const Dims& dims, double correction = 1,
                                    bool keepdim = false);
-/// int64.
+/// The result is int64.
 Tensor argmax(const Tensor& x, int dim, bool keepdim = false);
 Tensor argmin(const Tensor& x, int dim, bool keepdim = false);
 Tensor softmax(const Tensor& x, int dim);
 Tensor log_softmax(const Tensor& x, int dim);
 Tensor cumsum(const Tensor& x, int dim);
 Tensor cumprod(const Tensor& x, int dim);
-/// Of rank 2 or more; the leading axes broadcast.
+/// The operands have rank 2 or more. Their leading axes broadcast.
 Tensor matmul(const Tensor& a, const Tensor& b);
 
 // Activations, as in PyTorch.
@@ -244,7 +246,7 @@ struct NormOptions {
 /// Over `dims`. The weight and the bias broadcast to `x`.
 Tensor layer_norm(const Tensor& x, const Dims& dims, const NormOptions& options = {});
 Tensor rms_norm(const Tensor& x, const Dims& dims, const NormOptions& options = {});
-/// Of [batch, channels, ...]. Each parameter has one element for each channel.
+/// `x` is [batch, channels, ...]. Each parameter has one element per channel.
 Tensor group_norm(const Tensor& x, const Size& groups, const NormOptions& options = {});
 Tensor instance_norm(const Tensor& x, const NormOptions& options = {});
 Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance,
@@ -256,15 +258,16 @@ Tensor normalize(const Tensor& x, const Dims& dims, double p = 2, double epsilon
 
 struct PoolWindow {
   Size size, stride;
-  Size before = 0, after = 0;  // padding, less than a window spans
+  Size before = 0, after = 0;  // padding; must be less than the window's span
   Size dilation = 1;
-  bool ceil_mode = false;  // a last window may overhang the padding, if it starts before that
+  // Allows a last window that extends past the padding, if it starts before the end padding.
+  bool ceil_mode = false;
 };
 
 Tensor max_pool(const Tensor& x, const std::vector<PoolWindow>& windows);
 /// With `count_padding` the padding is averaged in as zeros. Otherwise it is left out.
 Tensor avg_pool(const Tensor& x, const std::vector<PoolWindow>& windows, bool count_padding = true);
-/// Of n elements and m windows, window i runs from floor(i * n / m) up to ceil((i + 1) * n / m).
+/// With n elements and m windows, window i runs from floor(i * n / m) up to ceil((i + 1) * n / m).
 Tensor adaptive_max_pool(const Tensor& x, const Shape& extents);
 Tensor adaptive_avg_pool(const Tensor& x, const Shape& extents);
 
@@ -287,15 +290,16 @@ struct ResizeOptions {
   Rounding rounding = Rounding::HalfDown;
   std::vector<double> scales{};  // one for each extent, at float32's precision; m / n if empty
   double cubic_coefficient = -0.75;
-  bool antialias = false;        // when shrinking, the filter is widened by 1 / s
-  bool exclude_outside = false;  // elements beyond an edge get no weight, and do not repeat it
+  bool antialias = false;  // when shrinking, the filter is widened by 1 / s
+  // Elements beyond an edge get zero weight, instead of repeating the edge element.
+  bool exclude_outside = false;
 };
 
 Tensor resize(const Tensor& x, const Shape& extents, const ResizeOptions& options = {});
 
 // Running.
 
-/// As a device: the host. Any other is the ordinal of a CUDA GPU.
+/// The device number of the host. Any other number is the ordinal of a CUDA GPU.
 inline constexpr int kCpu = -1;
 
 /// Memory that someone else owns, described as in DLPack.
@@ -316,7 +320,7 @@ using Argument = std::variant<View, int64_t, double>;
 
 struct RunOptions {
   void* stream = nullptr;       // the CUstream or cudaStream_t that GPU work is queued on
-  std::optional<int> device{};  // needed only if no argument says where to run
+  std::optional<int> device{};  // needed only if no argument determines the device
 };
 
 struct Kernel {

@@ -3,7 +3,7 @@
  * The ABI is stable: later releases only add functions, status codes, and fields at the end of
  * structs. A file holds machine code, so load only what you would load as a shared library.
  *
- * A program that has its own copy of dlpack.h includes that first. */
+ * A program that has its own copy of dlpack.h must include it first. */
 #ifndef FUSILE_RUNTIME_H
 #define FUSILE_RUNTIME_H
 
@@ -27,8 +27,8 @@ extern "C" {
 typedef enum {
   FUSILE_OK = 0,
   FUSILE_ERROR_UNREADABLE = 1, /* the system cannot open or read the file */
-  FUSILE_ERROR_MALFORMED = 2,  /* the file is truncated, corrupt or no model */
-  FUSILE_ERROR_NEWER = 3,      /* a later release wrote it, in a format that this one lacks */
+  FUSILE_ERROR_MALFORMED = 2,  /* the file is truncated, corrupt or not a model */
+  FUSILE_ERROR_NEWER = 3,      /* a later release wrote it, in a newer format */
   FUSILE_ERROR_NO_TARGET = 4,  /* it has no code for this processor */
   FUSILE_ERROR_ARGUMENT = 5,   /* a wrong count, type, shape, size or device, or a null pointer */
   FUSILE_ERROR_FAILED = 6,     /* an index was out of range, say, or the driver failed */
@@ -36,10 +36,10 @@ typedef enum {
   FUSILE_ERROR_INTERNAL = 8 /* a fault in Fusile */
 } fusile_status;
 
-/* Why the latest call that failed on this thread did so. It lasts until the next one that fails. */
+/* The cause of this thread's latest failed call. Valid until the thread's next failed call. */
 const char* fusile_error_message(void);
 
-/* Any number of threads may use one at once. */
+/* Any number of threads may use a model at once. */
 typedef struct fusile_model fusile_model;
 /* What a model keeps from call to call, such as a key-value cache. It serves one call at a time. */
 typedef struct fusile_state fusile_state;
@@ -53,14 +53,14 @@ typedef struct {
 /* `options` may be NULL. The file is mapped, and must not be written to while it is loaded. */
 fusile_status fusile_model_load(const char* path, const fusile_options* options,
                                 fusile_model** model);
-/* Its states and outputs stay valid. It ignores NULL. */
+/* The model's states and outputs stay valid. Ignores NULL. */
 void fusile_model_free(fusile_model* model);
 
-/* The one of the file's targets that was chosen, such as "avx2" or "sm_90". */
+/* The name of the target that was chosen from the file, such as "avx2" or "sm_90". */
 const char* fusile_model_target(const fusile_model* model);
 
 typedef struct {
-  const char* name; /* "" if it is fixed. Those with one name must be equal */
+  const char* name; /* "" if the extent is fixed. Extents with the same name must be equal */
   int64_t least, most;
 } fusile_extent;
 
@@ -74,20 +74,20 @@ typedef struct {
 
 size_t fusile_model_input_count(const fusile_model* model);
 size_t fusile_model_output_count(const fusile_model* model);
-/* These last as long as the model. NULL if there is no such port. */
+/* The ports stay valid as long as the model. Returns NULL if there is no such port. */
 const fusile_port* fusile_model_input(const fusile_model* model, size_t index);
 const fusile_port* fusile_model_output(const fusile_model* model, size_t index);
 
-/* With the values that the model was exported with. */
+/* Creates a state with the values that the model had at export. */
 fusile_status fusile_state_new(const fusile_model* model, fusile_state** state);
 fusile_status fusile_state_copy(fusile_state* state, fusile_state** copy);
-/* Back to those values. */
+/* Restores the values that the model had at export. */
 fusile_status fusile_state_reset(fusile_state* state);
-/* It ignores NULL. */
+/* Ignores NULL. */
 void fusile_state_free(fusile_state* state);
 
-/* Fills `outputs` with new tensors, which the caller frees by their deleters, or else with NULL.
- * `state` may be NULL if the model has none.
+/* Fills `outputs` with new tensors, which the caller frees by their deleters. On failure it fills
+ * them with NULL. `state` may be NULL if the model has none.
  *
  * If an input is on the model's GPU, so are the outputs, and the work is only queued on `stream`, a
  * CUstream. Otherwise the outputs are on the host, and complete. */

@@ -42,32 +42,32 @@ typedef struct FusileSimCounters {
   uint64_t store_requests;
   uint64_t load_sectors;  // Distinct sectors in each request, summed.
   uint64_t store_sectors;
-  uint64_t least_load_sectors;  // The same, had each request's distinct bytes been packed.
+  uint64_t least_load_sectors;  // The minimum, if each request's bytes were contiguous.
   uint64_t least_store_sectors;
   uint64_t bytes_loaded;  // Distinct bytes in each request or TMA copy, summed.
   uint64_t bytes_stored;
   uint64_t atomic_requests;
-  uint64_t loads_by_width[5];  // Global requests of 1, 2, 4, 8 and at least 16 bytes a lane.
+  uint64_t loads_by_width[5];  // Global requests of 1, 2, 4, 8 and 16 or more bytes per lane.
   uint64_t stores_by_width[5];
   uint64_t shared_requests;
-  uint64_t bank_conflicts;  // Passes through shared memory beyond those the width demands.
+  uint64_t bank_conflicts;  // Passes through shared memory beyond the minimum for the width.
   uint64_t local_requests;
-  uint64_t barriers;  // Completed bar.sync barriers, once a block rather than once a warp.
+  uint64_t barriers;  // Completed bar.sync barriers, counted once per block.
   uint64_t tma_copies;
-  uint64_t mmas;                  // Once a warp.
-  uint64_t wgmmas;                // Once a warpgroup.
+  uint64_t mmas;                  // Counted once per warp.
+  uint64_t wgmmas;                // Counted once per warpgroup.
   uint64_t watched_bytes_loaded;  // The part of bytes_loaded that is in the watched range.
 } FusileSimCounters;
 
-// Makes host bytes device memory. Ranges may overlap or repeat; each declaration is undone by one
-// call of fusile_sim_undeclare with the same arguments. A kernel may touch only bytes that are
-// declared or that came from cuMemAlloc.
+// Declares a range of host memory to be device memory. Ranges may overlap or repeat; each
+// declaration is undone by one call of fusile_sim_undeclare with the same arguments. A kernel may
+// touch only bytes that are declared or that came from cuMemAlloc.
 void fusile_sim_declare(const void* start, size_t bytes);
 void fusile_sim_undeclare(const void* start, size_t bytes);
 
-// Makes the null stream stand for this one on the calling thread, as a framework's current stream
-// would; null undoes that. Memory that the thread declares while the stream is being captured is
-// declared again whenever that graph runs, so it must outlive the graph's launches.
+// Redirects the calling thread's null stream to `stream`, like a framework's current stream. Pass
+// null to undo that. Memory that the thread declares while the stream is being captured is declared
+// again whenever that graph runs, so it must outlive the graph's launches.
 int fusile_sim_use_stream(void* stream);
 
 void fusile_sim_read_counters(FusileSimCounters* counters);

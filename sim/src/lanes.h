@@ -33,7 +33,7 @@ struct Lanes {
   bool operator==(const Lanes&) const = default;
 };
 
-// The same for the hottest loops: with all lanes, it is one that the compiler can vectorise.
+// The same iteration, for hot loops. If all lanes are set, the compiler can vectorise it.
 template <class Visit>
 void for_each_lane(Mask lanes, Visit visit) {
   if (lanes == kAllLanes) {

@@ -31,7 +31,7 @@ class Device {
   uint64_t allocate(uint64_t bytes);
   void free(uint64_t address);
 
-  // Checks the launch now, and gives the work that runs it.
+  // Checks the launch now, and returns a function that runs it.
   Work prepare(Launch launch);
 
   GlobalMemory memory;

@@ -1,5 +1,5 @@
 // The library's C interface: the part of the CUDA driver API that Fusile uses, and fusile_sim.h.
-// Handles and enumerations appear as the pointers and integers that they are.
+// Handles and enumerations are declared as plain pointers and integers.
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -30,7 +30,7 @@ Driver& driver() {
 // The only context is the primary one, whose handle is the device's address.
 void* primary_context() { return &driver().device; }
 
-// Plain data, so that it too outlives every destructor.
+// Trivially destructible, so that it stays usable while the process exits.
 struct ThreadState {
   int context_depth = 0;
   Handle null_stream = Streams::kLegacy;
@@ -96,13 +96,13 @@ CaptureMode capture_mode_named(int mode) {
   return static_cast<CaptureMode>(mode);
 }
 
-// The driver does not list the calls that are potentially unsafe during a capture. Here they are
-// those that allocate, free or wait outside the order of a stream.
+// NVIDIA does not list the calls that are potentially unsafe during a capture. The simulator takes
+// them to be the calls that allocate, free or wait outside a stream's order.
 void require_safe(Device& device, std::string_view what) {
   device.streams.require_safe(this_thread.capture_mode, what);
 }
 
-// In a capture these would add memory nodes.
+// In a capture, stream-ordered allocation would add memory nodes, which are not simulated.
 void refuse_memory_node(Device& device, Handle stream) {
   if (device.streams.status(stream_named(stream)) == CaptureStatus::kNone) return;
   fail(Status::kNotSupported, "a graph's memory nodes are not simulated");
@@ -170,7 +170,7 @@ struct KernelNodeParams {
   unsigned shared_bytes;
   void** parameters;
   void** extra;
-  void* kernel = nullptr;  // These two stand in for a null function, which is not simulated.
+  void* kernel = nullptr;  // The driver uses these two if the function is null. Not simulated.
   void* context = nullptr;
 };
 
@@ -349,7 +349,7 @@ int cuStreamBeginCapture_v2(Handle stream, int mode) {
 
 int cuStreamEndCapture(Handle stream, Handle* graph) {
   return call(Needs::kContext, [&](Device& device) {
-    *non_null(graph) = 0;  // Which is what an invalidated capture gives.
+    *non_null(graph) = 0;  // An invalidated capture gives a null graph.
     *graph = device.streams.end_capture(stream_named(stream));
   });
 }
@@ -516,7 +516,7 @@ int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Handle stream
   });
 }
 
-// Either side may be the host's, which its address tells.
+// Either side may be host memory. Its address says which.
 int cuMemcpyAsync(uint64_t to, uint64_t from, size_t bytes, Handle stream) {
   return call(Needs::kContext, [&](Device& device) {
     if (bytes == 0) return;

@@ -23,7 +23,7 @@ struct Graph {
     std::vector<Handle> dependencies;
   };
   std::map<Handle, Node> nodes;
-  // The starts and sizes of host memory that is declared whenever it runs.
+  // The starts and sizes of the host memory that is declared whenever the graph runs.
   std::vector<std::pair<uint64_t, uint64_t>> declared;
 };
 
@@ -38,7 +38,7 @@ class Graphs {
   Handle instantiate(Handle graph);
   // The node must still be in the graph that the instance was made of.
   void update(Handle instance, Handle node, Work work);
-  // Of the nodes that are ready the newest runs first, so that a missing dependency shows.
+  // Among the ready nodes the newest runs first, to expose a missing dependency.
   void run(Handle instance, GlobalMemory& memory);
   void destroy_instance(Handle instance);
 

@@ -83,7 +83,7 @@ CaptureStatus Streams::status(Handle stream) {
   const auto blocks = [](const auto& other) {
     return other.second.is_blocking && other.second.capture.has_value();
   };
-  // Merely asking invalidates nothing.
+  // A query does not invalidate a capture.
   if (stream == kLegacy && std::ranges::any_of(streams_, blocks)) refuse_legacy_stream();
   const std::optional<Capture>& capture = stream_at(stream).capture;
   if (!capture) return CaptureStatus::kNone;

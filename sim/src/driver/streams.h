@@ -13,7 +13,7 @@ namespace fusile::sim {
 enum class CaptureMode : int { kGlobal, kThreadLocal, kRelaxed };
 enum class CaptureStatus : int { kNone, kActive, kInvalidated };
 
-// A call that breaks a rule of capture fails, and invalidates the captures that it offends.
+// A call that breaks a rule of capture fails, and invalidates the captures that it conflicts with.
 class Streams {
  public:
   static constexpr Handle kLegacy = 1;  // CU_STREAM_LEGACY
@@ -36,7 +36,7 @@ class Streams {
   // These are for calls that cannot be captured, which `what` names.
   void require_uncaptured(Handle stream, std::string_view what);
   void require_all_uncaptured(std::string_view what);
-  // For what the driver calls potentially unsafe, on a thread of this mode.
+  // Checks a call that the driver classes as potentially unsafe, made by a thread in this mode.
   void require_safe(CaptureMode thread_mode, std::string_view what);
 
  private:
@@ -55,11 +55,11 @@ class Streams {
   Stream& stream_at(Handle stream);
   // As `stream_at`, for a call that puts work on it or waits for it.
   Stream& use(Handle stream);
-  // Says whether there were any.
+  // Invalidates the matching captures, and returns whether there were any.
   bool invalidate_captures(const std::function<bool(const Stream&)>& is_offended);
 
   Graphs& graphs_;
-  Handle latest_ = 0x100;  // Clear of the driver's special handles.
+  Handle latest_ = 0x100;  // Above the driver's special handles.
   std::map<Handle, Stream> streams_{{kLegacy, {}}};
 };
 

@@ -1,5 +1,5 @@
-// The .approx and .full instructions. Each gives the float furthest from the true result that the
-// PTX ISA allows, on a side that a hash of the operands picks.
+// The .approx and .full instructions. Each returns a result with the largest error that the PTX ISA
+// allows. A hash of the operands picks the sign of the error.
 #include <algorithm>
 #include <numbers>
 
@@ -41,8 +41,8 @@ Bound fast_quotient(double a, double b) {
   return std::abs(b) > 0x1p126 ? Bound{a * std::copysign(0.0, b)} : quotient(a, b);
 }
 
-// The ISA counts this one from the correctly rounded result. It does not promise that whole powers
-// are exact, but NVIDIA's own expm1 and tanh depend on that.
+// The ISA measures this error from the correctly rounded result. It does not promise that whole
+// powers are exact, but NVIDIA's own expm1 and tanh depend on that.
 Bound power_of_two(double a) {
   const auto rounded = static_cast<float>(std::exp2(a));
   return in_ulps(rounded, a == std::trunc(a) ? 0 : 2);
@@ -56,7 +56,7 @@ Bound hyperbolic_tangent(double a) {
   return std::abs(a) < 0x1p-126 ? Bound{a} : relative(std::tanh(a), 0x1p-11);
 }
 
-// No error takes a result that is all but zero to zero or beyond.
+// The added error never takes a tiny result to zero or changes its sign.
 float furthest(Bound bound, bool upwards) {
   const auto nearest = static_cast<float>(bound.value);
   if (!std::isfinite(nearest)) return nearest;
@@ -95,7 +95,7 @@ void approximate_upper_word(Warp& warp, const Instruction& instruction) {
   });
 }
 
-// This one is a routine, for which the ISA gives no bound.
+// The hardware runs this as a software routine, for which the ISA gives no error bound.
 void reciprocal_root_in_full(Warp& warp, const Instruction& instruction) {
   map_lanes<double>(warp, instruction, [](double a) { return reciprocal_root(a).value; });
 }

@@ -31,7 +31,7 @@ Handler decode_wait(Decoder& decoder) {
   return wait;
 }
 
-// A generic address keeps its window, which lies above the rank.
+// A generic address keeps its window, whose bits lie above the rank's.
 void map_address(Warp& warp, const Instruction& instruction) {
   constexpr uint64_t kRankMask = ~kOffsetMask;
   map_lanes<uint64_t, uint8_t>(warp, instruction, [&](uint64_t address, uint8_t rank) {

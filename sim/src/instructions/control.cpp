@@ -1,4 +1,4 @@
-// Exits, barriers and fences. Branches and calls are the kernel builder's business.
+// Exits, barriers and fences. Branches and calls are handled by the kernel builder.
 #include "instructions/lanewise.h"
 #include "instructions/memory.h"
 #include "instructions/opcodes.h"

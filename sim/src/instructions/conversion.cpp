@@ -27,8 +27,8 @@ void convert_integer(Warp& warp, const Instruction& instruction) {
                       });
 }
 
-// Bits that float64 cannot hold are folded into one that it can, so that a later rounding to a
-// narrower type is right.
+// Low bits that float64 cannot hold are collapsed into a sticky bit, so that a later rounding to a
+// narrower type is correct.
 double integer_value(uint64_t bits, Type from, Type to) {
   constexpr uint64_t kExactBelow = uint64_t{1} << 53;
   constexpr uint64_t kExcess = low_bits(11);

@@ -149,7 +149,7 @@ Handler decode_dot_product(Decoder& decoder) {
 
 enum CarryOp : uint8_t { kAdd, kSubtract, kMultiplyLow, kMultiplyHigh };
 
-// add.cc, subc, madc.hi.cc and the rest. `variant` says whether the carry is set.
+// add.cc, subc, madc.hi.cc and the rest. `variant` says whether the instruction writes the carry.
 template <class T, CarryOp kOp, bool kUsesCarry>
 void with_carry(Warp& warp, const Instruction& instruction) {
   Row result{};

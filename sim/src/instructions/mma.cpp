@@ -63,7 +63,7 @@ class Fragments {
     }
   }
 
-  // Each lane of a quad holds two neighbouring columns, so a half of D lies in order of lanes.
+  // Each lane of a quad holds two neighbouring columns, so each half of D is in lane order.
   void accumulate(Warp& warp, const Instruction& instruction) const {
     std::array<float, size_t{kRows} * kColumns> sums;
     for (int row = 0; row < kRows; row += 2) {

@@ -12,12 +12,12 @@
 
 namespace fusile::sim {
 
-inline constexpr int kDepthBytes = 32;  // What one instruction takes of each row of A.
+inline constexpr int kDepthBytes = 32;  // The bytes of each row of A that one instruction reads.
 inline constexpr uint32_t kTf32Mask = ~uint32_t{0} << 13;
 
-// Takes the types of D, A and B, which must be the next modifiers, and sets `type`,
-// `source_type` and `second_source_type`, where float32 stands for tf32. Returns whether they
-// go with each other, with `saturate` and with a K of `depth`.
+// Consumes the types of D, A and B, which must be the next modifiers, and sets `type`,
+// `source_type` and `second_source_type`, where float32 stands for tf32. Returns whether they go
+// with each other, with `saturate` and with a K of `depth`.
 bool take_product_types(Decoder& decoder, int depth);
 
 // Decodes the elements of A or B.

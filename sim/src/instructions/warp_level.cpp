@@ -10,7 +10,7 @@ Mask members_of(const Warp& warp, const Instruction& instruction, int lane) {
   return static_cast<Mask>(warp.read(instruction[instruction.operands.size() - 1])[lane]);
 }
 
-// Whether every member that is among `awaited` has arrived. Stalls if not.
+// Whether every member lane in `awaited` has arrived. Stalls if not.
 bool gather_members(Warp& warp, const Instruction& instruction, Mask awaited) {
   const Row& masks = warp.read(instruction[instruction.operands.size() - 1]);
   Mask members = 0;
@@ -77,7 +77,7 @@ Handler decode_shuffle(Decoder& decoder) {
   return decoder.instruction.variant >= 0 ? shuffle : nullptr;
 }
 
-// Whether the predicate holds in any member, or with `kAll` in each.
+// Whether the predicate holds in any member lane or, with `kAll`, in all of them.
 template <bool kAll>
 void vote(Warp& warp, const Instruction& instruction) {
   if (!gather_members(warp, instruction, warp.live())) return;

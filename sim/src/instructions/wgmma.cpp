@@ -12,7 +12,7 @@ constexpr int kWarpRows = 16;  // Each warp's share of an instruction's M of 64.
 constexpr int kMaxColumns = 256;
 constexpr int kColumnStep = 8;
 
-// Where an operand lies in shared memory. Only one of 16-bit elements can be MN-major.
+// Where an operand lies in shared memory. Only an operand of 16-bit elements can be MN-major.
 class Layout {
  public:
   Layout(uint64_t descriptor, int element_bytes, bool is_mn_major)
@@ -117,7 +117,7 @@ class Product {
     return {descriptor, kBits / 8, kBits == 16 && warps_[0].uniform(input(transposed)) != 0};
   }
 
-  // Every one of `readers` must know that the bytes have been written.
+  // The write of these bytes must happen before the read by each of `readers`.
   void read_shared(const Layout& layout, Type type, int first, int count, std::span<Warp> readers,
                    Panel& panel) const {
     const Multiplicand multiplicand(type);

@@ -10,7 +10,8 @@ namespace {
 
 constexpr uint64_t kWindowMask = ~uint64_t{0} << 32;
 
-// Windows are found by their top bits alone, so that stepping just outside one is reported there.
+// Only the top bits select a window, so an address just outside one is reported as out of bounds in
+// that space.
 Space space_at(uint64_t generic) {
   for (const Space space : {Space::kShared, Space::kLocal, Space::kParam}) {
     if (((generic - window_of(space) + (uint64_t{1} << 31)) & kWindowMask) == 0) return space;
@@ -24,7 +25,7 @@ void check_within(int thread, const char* space, uint64_t offset, uint64_t bytes
           " bytes at offset ", static_cast<int64_t>(offset), " of ", size);
 }
 
-// Any two of the lanes' ranges start at the same address or do not overlap.
+// Assumes that any two lanes' ranges either start at the same address or do not overlap.
 uint64_t distinct_bytes(const Row& addresses, Mask lanes, const Sizes& sizes) {
   uint64_t bytes = 0;
   while (lanes != 0) {
@@ -166,8 +167,8 @@ class Locator {
     }
   }
 
-  // The first lane and those right after it that have its address, as in a broadcast. Writers must
-  // have its value too.
+  // The first lane and the consecutive lanes that have the same address, as in a broadcast. For a
+  // write, they must have the same value too.
   Mask leading_run(const Row& addresses, Mask lanes) const {
     Mask run = 0;
     for (const int lane : Lanes{lanes}) {

@@ -20,10 +20,11 @@ constexpr uint64_t window_of(Space space) {
 
 struct Request {
   Use use;
-  int width;  // Bytes a lane.
+  int width;  // Bytes per lane.
   Mask lanes;
   bool is_collective = false;  // The whole warp reads the shared bytes that each lane points to.
-  Mask echoes = 0;             // Lanes that store just what the lane before them does, and where.
+  // Lanes that store the same value at the same address as the previous lane.
+  Mask echoes = 0;
 };
 
 using Pointers = std::array<std::byte*, kWarpSize>;

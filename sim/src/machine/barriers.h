@@ -18,7 +18,8 @@ class Barriers {
   explicit Barriers(Block& block) : block_(block) {}
 
   void reset();
-  // The last warp to arrive resumes them all. By default, all threads that have not exited meet.
+  // The last warp to arrive resumes them all. By default the barrier waits for every thread that
+  // has not exited.
   void arrive(Warp& warp, uint32_t id, std::optional<uint32_t> threads);
   void note_exit(const Warp& warp);
   const Clock& known_at_exit() const { return exited_; }

@@ -23,8 +23,8 @@ namespace fusile::sim {
 
 class Cluster;
 
-// Odd numbers come before even ones. A kernel that counts on a neighbouring block or warp having
-// run, or not having run, then gives a wrong result whichever neighbour it is.
+// Odd numbers run before even ones. Some blocks or warps then run before both neighbours and some
+// after, which exposes a kernel that relies on either order.
 constexpr uint64_t whose_turn(uint64_t turn, uint64_t count) {
   return turn < count / 2 ? 2 * turn + 1 : 2 * (turn - count / 2);
 }
@@ -34,7 +34,7 @@ class Block {
   Block(Cluster& owner, uint32_t rank_in_cluster);
 
   void start(Dim3 block_position);
-  // Gives each warp one turn, which lasts until it must wait. Returns whether any got further.
+  // Runs each warp until it must wait. Returns whether any warp made progress.
   bool run();
   bool is_live() const;
   // Fails if a copy or another block may still have been using its shared memory when it exited.
@@ -68,7 +68,7 @@ class Block {
     const Instruction* instruction;
   };
 
-  std::map<int, Visit> visits_;  // The latest of each thread of another block.
+  std::map<int, Visit> visits_;  // The latest access by each thread of another block.
   std::vector<WarpStorage> spare_storage_;
   uint64_t instructions_at_start_ = 0;
 };

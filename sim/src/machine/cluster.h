@@ -27,11 +27,11 @@ class Cluster {
 
   void run(Dim3 cluster_position);
 
-  // The block of this rank, whose shared memory the lanes are about to use. Fails unless they know
-  // that it has started.
+  // Returns the block of this rank, whose shared memory the lanes are about to use. Fails unless
+  // that block's start happens before this access.
   Block& visit(const Warp& warp, Mask lanes, uint32_t rank);
-  // The same for an address, which can name another block only if the instruction allows that.
-  // That block must know of the visit by the time it exits.
+  // The same for an address, which can name another block only if the instruction allows that. The
+  // access must also happen before that block exits.
   SharedPlace visit(const Warp& warp, Mask lanes, const Instruction& instruction, uint32_t address);
 
   // Rethrows an error with the kernel, block, thread and instruction in its message.

@@ -16,7 +16,8 @@ class ClusterBarrier {
   explicit ClusterBarrier(Ordering& ordering) : ordering_(ordering) {}
 
   void reset();
-  // An arrival publishes what the warp's last fence did. One that is not relaxed is a fence itself.
+  // An arrival publishes the accesses up to the warp's last fence. An arrival that is not relaxed
+  // is itself a fence.
   void fence(const Warp& warp);
   void arrive(const Warp& warp);
   // Returns whether all warps have arrived or exited.
@@ -28,7 +29,7 @@ class ClusterBarrier {
 
   Ordering& ordering_;
   int live_warps_ = 0;
-  std::map<int, Clock> fenced_;  // By warp, as are the two sets.
+  std::map<int, Clock> fenced_;  // Keyed by warp, as are the two sets.
   std::set<int> arrived_;
   std::set<int> free_to_pass_;
   Clock gathering_;

@@ -21,9 +21,9 @@ struct GlobalAccess {
   Use use;
 };
 
-// Order is kept for whole blocks. Within a cluster, an access is ordered once the other block has
-// been heard from since. Between clusters it takes a fence, a strong write, a strong read of the
-// same address and another fence.
+// Order is tracked per block, not per thread. Within a cluster, an access is ordered after another
+// block's once that block has synchronised with this one. Between clusters, order takes a fence, a
+// strong write, a strong read of the same address and another fence.
 class GlobalHistory {
  public:
   GlobalHistory(const Launch& launch, Ordering& ordering);
@@ -31,7 +31,7 @@ class GlobalHistory {
   void start_cluster();
   void add_block(Dim3 position) { positions_.push_back(position); }
 
-  // Both check and record an access: of a range, and of `width` aligned bytes for each lane.
+  // Each overload checks and records an access: of a range, or of `width` aligned bytes per lane.
   void access(const GlobalAccess& access, uint64_t address, uint64_t bytes);
   void access(const GlobalAccess& access, const Row& addresses, int width);
   void fence();
@@ -62,16 +62,17 @@ class GlobalHistory {
   uint32_t first_block_ = 0;  // Of the cluster that is running.
   std::vector<Dim3> positions_;
 
-  std::vector<Record> records_{Record{}};  // The first stands for none.
+  std::vector<Record> records_{Record{}};  // Index 0 means no record.
   std::unordered_map<uint64_t, Page> pages_;
   Page* last_page_ = nullptr;
   uint64_t last_page_number_ = ~uint64_t{0};
 
   // In these clocks the agents are clusters.
-  Clock seen_;       // What this cluster's strong reads have brought.
-  Clock published_;  // That and its own accesses, as of its last fence.
+  Clock seen_;       // What this cluster's strong reads have observed.
+  Clock published_;  // `seen_` and the cluster's own accesses, as of its last fence.
   bool has_fenced_ = false;
-  std::unordered_map<uint64_t, Clock> flags_;  // What strong writes have left at each address.
+  // The clocks that strong writes have left at each address.
+  std::unordered_map<uint64_t, Clock> flags_;
 };
 
 }  // namespace fusile::sim

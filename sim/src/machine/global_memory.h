@@ -22,7 +22,8 @@ class GlobalMemory {
   void undeclare(uint64_t start, uint64_t bytes);
 
   bool contains(uint64_t start, uint64_t bytes);
-  // Fails unless it contains them, saying how far off the nearest memory is.
+  // Fails unless the range is device memory. The error gives the distance to the nearest valid
+  // range.
   void check(uint64_t start, uint64_t bytes, int thread = -1);
 
   void watch(uint64_t start, uint64_t bytes) { watched_ = {start, start + bytes}; }

@@ -73,7 +73,7 @@ void Mbarriers::initialize(const Warp& warp, int lane, uint32_t address, uint32_
   if (arrivals < 1 || arrivals > kMaxCount) {
     fail_in(thread, Status::kLaunchFailed, "an mbarrier cannot expect ", arrivals, " arrivals");
   }
-  // A write that never finishes makes any other use of these bytes a race.
+  // Recorded as a write that never finishes, so that any other use of these bytes is a race.
   Ordering& ordering = block_.ordering;
   const Stamp stamp{.agent = ordering.new_agent("an mbarrier that has not been invalidated"),
                     .time = kNever,
@@ -95,7 +95,7 @@ void Mbarriers::reset() {
   barriers_.clear();
 }
 
-// A write at time 0 leaves them unwritten.
+// A write at time 0 marks the bytes as unwritten.
 void Mbarriers::free_bytes(uint32_t address) {
   block_.shared.overwrite({.time = 0, .use = Use::kWrite}, address, kBytes);
 }

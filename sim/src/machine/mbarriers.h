@@ -21,11 +21,12 @@ class Mbarrier {
   void expect_bytes(int64_t bytes);
   void deliver_bytes(int64_t bytes, Time time);
 
-  // If the phase with this parity is over, what its waiters acquire. Otherwise null.
+  // If the phase with this parity is over, returns the clock that its waiters acquire. Otherwise
+  // null.
   const Clock* try_wait(uint32_t parity);
 
   bool is_awaited() const { return is_awaited_; }
-  // The copies that complete on this barrier, as an author of writes.
+  // The agent that stands for the copies that complete on this barrier.
   Agent agent() const { return agent_; }
 
  private:
@@ -55,7 +56,7 @@ class Mbarriers {
   void reset();
   void initialize(const Warp& warp, int lane, uint32_t address, uint32_t arrivals, int line);
   void invalidate(const Warp& warp, int lane, uint32_t address);
-  // Fails unless the lanes know that there is a barrier at this address.
+  // Fails unless a barrier's initialisation at this address happens before the lanes' access.
   Mbarrier& at(const Warp& warp, Mask lanes, uint32_t address);
   Mbarrier* find(uint32_t address);
 

@@ -1,4 +1,5 @@
-// The happens-before relation within a cluster, kept as vector clocks.
+// The happens-before relation within a cluster, kept as vector clocks. A thread "knows of" an
+// access if that access happens before the thread's current instruction.
 #pragma once
 
 #include <cstdint>
@@ -28,7 +29,7 @@ constexpr const char* name_of(Use use) {
 class Clock {
  public:
   Time known(Agent agent) const { return agent < known_.size() ? known_[agent] : 0; }
-  // The same for those of a thread's accesses that a proxy fence has followed.
+  // The same, but only for a thread's accesses that were followed by a proxy fence.
   Time fenced(Agent agent) const { return agent < fenced_.size() ? fenced_[agent] : 0; }
 
   void learn(Agent agent, Time time);
@@ -44,7 +45,7 @@ class Clock {
   uint64_t last_joined_ = 0;
 };
 
-// Threads share immutable clocks, so that a barrier costs one clock rather than one a thread.
+// Threads share immutable clocks, so that a barrier costs one clock rather than one per thread.
 using SharedClock = std::shared_ptr<const Clock>;
 
 class Ordering {
@@ -54,13 +55,13 @@ class Ordering {
   void start_cluster();
   int warps() const { return static_cast<int>(views_.size()); }
 
-  // Time runs on from cluster to cluster, so that what earlier ones left needs no erasing.
+  // Time keeps increasing across clusters, so the records of earlier clusters need no erasing.
   Time now() const { return now_; }
   Time cluster_start() const { return cluster_start_; }
   Time tick() { return now_++; }
 
-  // After a barrier of a block that is alone in its cluster, every thread knows all that any thread
-  // has done so far. Asking this first spares most accesses a look at the clocks.
+  // After a barrier in a cluster of one block, every earlier access by a thread happens before
+  // every later one. Testing `is_settled` first lets most accesses skip the clocks.
   void settle() {
     if (blocks_ == 1) settled_before_ = now_;
   }
@@ -82,7 +83,7 @@ class Ordering {
   void adopt(int warp, Mask lanes, SharedClock clock);
   void fence_proxy(int warp, Mask lanes);
 
-  // Those of the lanes that do not know of what `agent` did at `time`.
+  // The lanes that do not know of what `agent` did at `time`.
   Mask unaware(int warp, Mask lanes, Agent agent, Time time) const {
     Mask behind = 0;
     for (const View& view : views_[warp]) {
@@ -91,7 +92,7 @@ class Ordering {
     if (static_cast<int>(agent / kWarpSize) == warp) behind &= ~(Mask{1} << agent % kWarpSize);
     return behind & lanes;
   }
-  // Those of the lanes that know of no proxy fence after it.
+  // The lanes that do not know of a proxy fence after that access.
   Mask unfenced(int warp, Mask lanes, Agent agent, Time time) const;
 
  private:

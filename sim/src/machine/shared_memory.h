@@ -11,7 +11,7 @@ namespace fusile::sim {
 
 // The record of an access.
 struct Stamp {
-  Agent agent = 0;  // With `others`, bit i of which stands for agent + i.
+  Agent agent = 0;  // The first agent. Bit i of `others` stands for agent + i.
   Mask others = 1;
   Time time = 0;
   int line = 0;
@@ -24,7 +24,7 @@ struct SharedAccess {
   Mask lanes;
   Stamp stamp;
   bool is_async = false;
-  Mask addressers = kAllLanes;  // Those of the lanes that gave the address, and are blamed first.
+  Mask addressers = kAllLanes;  // The lanes that supplied the address. Errors name them first.
 };
 
 class SharedMemory {
@@ -35,7 +35,7 @@ class SharedMemory {
 
   // Checks and records an access, and returns where its bytes are. They must be whole cells.
   std::byte* access(const SharedAccess& access, uint32_t address, uint32_t bytes);
-  // Records a write with no check, for when work that was checked at its start finishes.
+  // Records a write without checking it, when work that was checked at its start finishes.
   std::byte* overwrite(const Stamp& stamp, uint32_t address, uint32_t bytes);
 
  private:

@@ -33,8 +33,8 @@ class TensorCopies {
  public:
   explicit TensorCopies(Block& block) : block_(block) {}
 
-  // A load goes to the blocks whose ranks are the bits of `ranks`. It lands in each only when no
-  // thread can run and one is waiting on that block's mbarrier.
+  // A load goes to the blocks whose ranks are the bits of `ranks`. It lands in each block only when
+  // no thread can run and some thread is waiting on that block's mbarrier.
   void start_load(const TensorCopy& copy, uint32_t mbarrier, uint32_t ranks);
   bool finish_an_awaited_load();
 

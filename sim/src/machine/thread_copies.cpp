@@ -46,7 +46,8 @@ void ThreadCopies::wait(const Warp& warp, uint32_t groups_left) {
   std::erase_if(queue.pending, [](const Pending& pending) { return pending.copy.lanes == 0; });
 }
 
-// From here on it is an ordinary write by the thread, which others need a barrier to see.
+// From here on the copy counts as an ordinary write by the thread, so other threads need a barrier
+// to see it.
 void ThreadCopies::land(const Warp& warp, const WarpCopy& copy, int lane) {
   const int bytes = copy.instruction->count;
   const Stamp stamp{static_cast<Agent>(warp.thread(0)), lane_bit(lane), block_.ordering.now(),

@@ -17,7 +17,7 @@ struct WarpCopy {
   const Instruction* instruction = nullptr;
   Mask lanes = 0;
   Pointers sources{};
-  Sizes source_bytes{};  // Zeros follow them.
+  Sizes source_bytes{};  // The rest of each copy is filled with zeros.
   std::array<uint32_t, kWarpSize> destinations{};
 };
 
@@ -39,12 +39,13 @@ class ThreadCopies {
   using Groups = std::array<uint32_t, kWarpSize>;  // A number for each lane.
 
   struct Pending {
-    WarpCopy copy;  // Lanes leave it as they land.
+    WarpCopy copy;  // A lane is removed when its copy lands.
     Groups groups;  // Counting from 0.
   };
 
   struct Queue {
-    std::optional<Agent> first_agent;  // Lane 0's copies. Those of the other lanes follow.
+    // The agent of lane 0's copies. The other lanes' agents follow.
+    std::optional<Agent> first_agent;
     Groups committed{};
     std::vector<Pending> pending;
   };

@@ -15,8 +15,8 @@ namespace fusile::sim {
 
 class Block;
 
-// What a warp holds only while it runs. Warps that never wait for each other reuse a single one,
-// which stays in the host's cache.
+// The storage that a warp needs only while it runs. Warps that never wait for each other reuse one
+// instance, which stays in the host's cache.
 struct WarpStorage {
   std::vector<Row> registers;  // A predicate is a Mask in the first element of its row.
   std::vector<std::byte> local_memory;
@@ -33,8 +33,9 @@ class Warp {
   std::string describe_wait() const;
 
   Block& block() const { return block_; }
-  int index() const { return index_; }  // In its block.
-  int id() const { return id_; }        // In its cluster, as are the numbers of its threads.
+  int index() const { return index_; }  // The warp's index in its block.
+  // The warp's index in its cluster. Threads are numbered across the cluster too.
+  int id() const { return id_; }
   int thread(int lane) const { return id_ * kWarpSize + lane; }
   Mask active() const { return active_; }  // The lanes executing this instruction.
   Mask live() const { return live_; }      // The lanes that have not exited.
@@ -61,7 +62,7 @@ class Warp {
   std::byte* local_memory(int lane);
   void exit_active_lanes();
 
-  // Has the instruction tried again later. `reason` completes "waits for".
+  // Retries the instruction later. `reason` completes "waits for".
   void stall(const char* reason) { stall_reason_ = reason; }
   // Whether all of these lanes are active. Stalls if not.
   bool gather(Mask lanes);

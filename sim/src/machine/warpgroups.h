@@ -26,7 +26,8 @@ class Warpgroups {
   // returns them; for the others, returns nothing.
   std::span<Warp> arrive(Warp& warp, const Instruction& instruction);
 
-  // The warpgroup's wgmmas, as a reader of shared memory. Their numbers serve as their times.
+  // The agent for the warpgroup's wgmmas, as readers of shared memory. A wgmma's number is its
+  // time.
   Agent tensor_cores(const Warp& warp);
 
   // Returns false, changing nothing, if the block has too few registers to spare.

@@ -30,8 +30,8 @@ class WgmmaRegisters {
 
  private:
   struct State {
-    uint32_t wgmma = 0;             // The last one to use the register.
-    uint32_t fences_when_used = 0;  // By any other instruction.
+    uint32_t wgmma = 0;             // The last wgmma to use the register.
+    uint32_t fences_when_used = 0;  // The fence count when any other instruction last used it.
   };
 
   std::vector<State> states_;

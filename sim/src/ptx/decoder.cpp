@@ -100,7 +100,7 @@ bool OpcodeTable::decode(Kernel& kernel, const syntax::Statement& statement,
     decoder.targets = entry.targets;
     attempt.run = entry.decode(decoder);
     if (attempt.run == nullptr || !decoder.took_everything()) continue;
-    if (statement.name.find("cluster") != std::string_view::npos) {  // As a scope or a space.
+    if (statement.name.find("cluster") != std::string_view::npos) {  // as a scope or a state space
       decoder.targets.first = std::max(decoder.targets.first, kSinceSm90.first);
     }
     if (!decoder.targets.include(kernel.target)) {

@@ -38,7 +38,7 @@ class Decoder {
 
   Kernel& kernel;
   Instruction& instruction;
-  Targets targets;  // Those that have the instruction. A decoder may narrow its row's.
+  Targets targets;  // The targets that have the instruction. A decoder may narrow those of its row.
 
  private:
   const syntax::Statement& statement_;

@@ -53,9 +53,9 @@ struct Instruction {
   // Modifiers. Each handler reads those that its decoder set.
   Type type;
   Type source_type;
-  Type second_source_type;        // That of B, in a matrix product.
-  Space space = Space::kGeneric;  // That of the variable, if an operand names one.
-  bool spans_cluster = false;     // A shared address may be another block's.
+  Type second_source_type;        // The type of B, in a matrix product.
+  Space space = Space::kGeneric;  // The variable's space, if an operand names one.
+  bool spans_cluster = false;     // A shared address may belong to another block.
   MemoryOrder order;
   Rounding rounding = Rounding::kNearest;
   bool flush_subnormals = false;

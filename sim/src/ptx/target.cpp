@@ -6,7 +6,8 @@
 
 namespace fusile::sim {
 
-// Each family, as in sm_100f, has one simulated device, so it counts as a specific target.
+// Only one device of each family, as in sm_100f, is simulated, so a family counts as a specific
+// target.
 Target target_named(std::string_view name) {
   Target target{.is_specific = name.ends_with('a') || name.ends_with('f')};
   if (name.starts_with("sm_")) {

@@ -9,7 +9,8 @@ namespace fusile::sim {
 
 struct Target {
   int capability = 0;
-  bool is_specific = false;  // As sm_90a is: it has more instructions, and runs on no other device.
+  // As for sm_90a: the target has extra instructions, and runs on no other device.
+  bool is_specific = false;
 
   bool runs_on(int device) const {
     return is_specific ? capability == device : capability <= device;
