@@ -112,7 +112,7 @@ class Tuner {
   }
 
   Choices choose(Trials& trials) {
-    Trial& base = graph_.alternatives.empty() ? default_ : choose_ways(trials);
+    Trial& base = graph_.alternatives.empty() ? default_ : choose_alternatives(trials);
     Choices choices = base.entry->choices;
     vary_schedules(trials, base, choices);
     if (choices.variations.empty() || beats(trials, add_trial(choices), base)) return choices;
@@ -133,7 +133,7 @@ class Tuner {
 
   /// Chooses between our kernel and the library for each kind of op. The library's time includes
   /// the ops that our kernel would have fused.
-  Trial& choose_ways(Trials& trials) {
+  Trial& choose_alternatives(Trials& trials) {
     std::map<int, std::set<int>> kinds;  // their origins
     Choices all_own, all_library;
     for (const ir::Alternative& way : graph_.alternatives) {

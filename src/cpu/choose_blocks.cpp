@@ -21,7 +21,7 @@ void transpose_if_narrow(const kernel::Kernel& kernel, kernel::Tiles& tiles, sym
   const auto is_divided = [&](Id id) {
     return !sym::stride_of(kernel.body[id].index, c.depth.var);
   };
-  const bool are_windows = c.a.is_deep && c.b.matrix && tiles.rows.size() > 1 &&
+  const bool are_windows = c.a.is_depth_major && c.b.matrix && tiles.rows.size() > 1 &&
                            std::ranges::any_of(needed(kernel.body, c.a.value), is_divided);
   if (are_windows && !oracle.prefers(sym::less(count(tiles.columns), tuning().short_axis))) return;
   if (tiles.holds_rows || tiles.rows.empty() || !c.folds.empty() || !c.cross_sums.empty() ||
@@ -199,7 +199,7 @@ class Chooser {
     // Tall blocks help only by packing B less often.
     Expr rows = select(keeps_b, tuning().kept_rows, blocks_.rows.block);
     if (blocks_.tiles.holds_rows)
-      rows = min(rows, max(tuning().held_sums / columns_ / kBand, 1) * kBand);
+      rows = min(rows, max(tuning().most_accumulators / columns_ / kBand, 1) * kBand);
     blocks_.rows.block = named(rows, kBand);
   }
 

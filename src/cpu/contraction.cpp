@@ -51,28 +51,28 @@ Id ContractionWriter::at_term(Id value, const Slice& slice, int phase,
 
 // Lanes run along the operand's contiguous axis. The routine transposes the tile if it has to.
 std::map<Id, ContractionWriter::Tile> ContractionWriter::fill(const std::vector<Id>& values,
-                                                              bool is_deep, const Span& span,
+                                                              bool is_depth_major, const Span& span,
                                                               const Slice& slice) {
   std::map<Id, Tile> tiles;
   std::vector<Effect> stores;
   for (const Id value : values) {
     if (tiles.contains(value)) continue;
     const ir::DType dtype = f_.builder[value].dtype;
-    const Tile tile = tiles[value] =
-        is_deep ? add_tile(dtype, span.most, slice.most) : add_tile(dtype, slice.most, span.most);
+    const Tile tile = tiles[value] = is_depth_major ? add_tile(dtype, span.most, slice.most)
+                                                    : add_tile(dtype, slice.most, span.most);
     for (int phase = 0; phase < slice.order.phases; ++phase) {
       const Expr term = slice.order.place(phase) - slice.begin;
       stores.push_back(
           {Effect::Kind::Store, at_term(value, slice, phase), tile.slot,
-           is_deep ? span.place() * tile.pitch + term : term * tile.pitch + span.place()});
+           is_depth_major ? span.place() * tile.pitch + term : term * tile.pitch + span.place()});
     }
   }
-  is_deep ? sweep(f_, span, slice.loops(), stores) : sweep(f_, slice.loops(), span, stores);
+  is_depth_major ? sweep(f_, span, slice.loops(), stores) : sweep(f_, slice.loops(), span, stores);
   return tiles;
 }
 
-std::string ContractionWriter::as_matrix(const Tile& tile, bool is_deep) {
-  return format(is_deep ? "{{}, {}, 1, true}" : "{{}, 1, {}, true}", f_.pointer(tile.slot),
+std::string ContractionWriter::as_matrix(const Tile& tile, bool is_depth_major) {
+  return format(is_depth_major ? "{{}, {}, 1, true}" : "{{}, 1, {}, true}", f_.pointer(tile.slot),
                 f_.print(tile.pitch));
 }
 
@@ -96,7 +96,8 @@ std::string ContractionWriter::operand(const kernel::Operand& operand, const Spa
   kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
   multiply_nested(operand, span, slice, rewrite);
   const Id value = rewrite(operand.value);
-  return as_matrix(fill({value}, operand.is_deep, span, slice).at(value), operand.is_deep);
+  return as_matrix(fill({value}, operand.is_depth_major, span, slice).at(value),
+                   operand.is_depth_major);
 }
 
 std::string ContractionWriter::packed_copy(const Contraction& c, const Span& columns,

@@ -54,7 +54,7 @@ class ContractionWriter {
   /// `value` at term `phase` of the order's current point.
   Id at_term(Id value, const Slice& slice, int phase, const sym::Substitution& others = nullptr);
   /// A tile for each value, all in one sweep.
-  std::map<Id, Tile> fill(const std::vector<Id>& values, bool is_deep, const Span& span,
+  std::map<Id, Tile> fill(const std::vector<Id>& values, bool is_depth_major, const Span& span,
                           const Slice& slice);
   /// Opens the loop over the slices of a contraction that are not masked.
   Slice open_slices(const kernel::Contraction& contraction, const DepthOrder& order,
@@ -91,7 +91,7 @@ class ContractionWriter {
   std::string for_each_row(Id value, const kernel::Contraction& contraction, const Span& rows);
 
   /// These give the initialiser of a `matmul::Matrix`.
-  std::string as_matrix(const Tile& tile, bool is_deep);
+  std::string as_matrix(const Tile& tile, bool is_depth_major);
   std::string operand(const kernel::Operand& operand, const Span& span, const Slice& slice);
   std::string in_place(const kernel::Matrix& matrix, const Span& span, const Expr& first_term);
   /// The initialiser of a `matmul::PackedCopy`.

@@ -106,9 +106,9 @@ std::string ContractionWriter::stream(const Span& rows, const Span& columns, con
     last.effects.push_back(store(total, folds[i], rows.place()));
     if (i > 0) continue;
     scores.replace(c.folds[0], total);
-    const Id is_blind = b.apply(Op::Eq, DType::Bool, {total, constant(-HUGE_VAL)});
-    factor =
-        apply(Op::Exp, {apply(Op::Sub, {old, apply(Op::Where, {is_blind, constant(0), total})})});
+    const Id is_fully_masked = b.apply(Op::Eq, DType::Bool, {total, constant(-HUGE_VAL)});
+    factor = apply(
+        Op::Exp, {apply(Op::Sub, {old, apply(Op::Where, {is_fully_masked, constant(0), total})})});
   }
   const Tile weights = add_tile(c.a.dtype, rows.most, slice.most);
   second.effects.push_back(

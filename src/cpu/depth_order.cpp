@@ -33,7 +33,7 @@ std::optional<Expr> divisor_of(sym::Symbol var, const Expr& index) {
 DepthOrder::DepthOrder(Function& f, const kernel::Contraction& c) : DepthOrder(f, c.depth) {
   std::vector<Expr> indices;
   for (const kernel::Operand* operand : {&c.a, &c.b}) {
-    if (!operand->is_deep || !c.folds.empty() || !c.cross_sums.empty()) continue;
+    if (!operand->is_depth_major || !c.folds.empty() || !c.cross_sums.empty()) continue;
     for (const Id id : needed(f.kernel.body, operand->value)) {
       indices.push_back(f.kernel.body[id].index);
       for (const sym::Cond& cond : f.kernel.body[id].when) indices.push_back(cond.expr);

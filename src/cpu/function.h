@@ -53,11 +53,12 @@ class Function {
   kernel::Dependence dependence;
   kernel::Sizes sizes;
   Writer out;
-  /// Whether the data outgrows the caches, and the buffers that are then written around them.
+  /// Whether the data outgrows the caches, and the buffers that then get streaming stores.
   bool is_large = false;
   std::set<int> streamed;
-  std::set<int> ragged;  // those of `streamed` that turn out to be written in scraps
-  Code code;             // `finish` fills in what the schedule has not
+  std::set<int>
+      ragged;  // those of `streamed` that turn out to be written in pieces too short to stream
+  Code code;   // `finish` fills in what the schedule has not
 
  private:
   int arguments_;

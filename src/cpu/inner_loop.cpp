@@ -47,7 +47,7 @@ class InnerLoop {
     std::optional<Seam> seam =
         budget_ < std::ssize(ids) ? std::nullopt : find_seam(ids, begin + end);
     int width = width_ > 0 ? width_ : natural_width(f_, effects, var_);
-    // Rows that have seams are often short, which is worth a question or two.
+    // Rows that have seams are often short, so a guard on their length pays.
     const bool is_piece = is_cut() || (seam && seam->at && !seam->at->varies());
     const auto fits = [&](int lanes) {
       return (length.is_constant() || (is_piece && !length.varies())) &&
@@ -86,7 +86,8 @@ class InnerLoop {
  private:
   bool is_cut() const { return budget_ < tuning().cut_budget; }
 
-  /// Those that decide the whole loop come first, then those that move, then the most central.
+  /// Prefers a condition that holds or fails for the whole loop, then a seam that moves from row to
+  /// row, then the seam nearest the middle.
   std::optional<Seam> find_seam(const std::vector<Id>& ids, const Expr& twice_middle) {
     std::vector<Seam> seams;
     for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
@@ -281,7 +282,7 @@ class InnerLoop {
            std::ranges::none_of(needed(f_.kernel.body, effects), sees_earlier_steps);
   }
 
-  /// The last cache can be far away too, but a short step would feel the extra instruction.
+  /// The last-level cache is slow enough to prefetch from too, but that would slow a cheap step.
   bool prefetching_pays(const Effects& effects) {
     return f_.is_large || ahead_.is_scattered ||
            cost_along(f_, effects, var_) >= tuning().long_step;

@@ -66,13 +66,13 @@ struct Schedule {
 /// Whether the columns are computed from memory that runs along the depth, and so can be
 /// multiplied straight from registers.
 inline bool is_decodable(const kernel::Contraction& c) {
-  return !c.b.matrix && c.b.is_deep && c.b.nested.empty() && c.a.nested.empty() &&
+  return !c.b.matrix && c.b.is_depth_major && c.b.nested.empty() && c.a.nested.empty() &&
          c.folds.empty() && c.cross_sums.empty();
 }
 
 /// Whether the columns are computed side by side, in the type that the register tile takes.
 inline bool is_computed_wide(const kernel::Contraction& c) {
-  return !c.b.matrix && !c.b.is_deep && c.b.nested.empty() && c.b.dtype == c.dtype;
+  return !c.b.matrix && !c.b.is_depth_major && c.b.nested.empty() && c.b.dtype == c.dtype;
 }
 
 std::optional<ByWindows> choose_windows(const kernel::Kernel& kernel, sym::Oracle& oracle);

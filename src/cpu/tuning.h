@@ -44,10 +44,10 @@ struct Tuning {
   int cores = 0;
 
   // Memory.
-  /// The bounds on what the last cache is taken to hold. A very large one is shared with many other
-  /// cores, and an unknown one is reported as 0.
+  /// The bounds on what the last-level cache is taken to hold. A very large one is shared with many
+  /// other cores, and an unknown one is reported as 0.
   int64_t least_cache_bytes = 8 << 20, most_cache_bytes = 32 << 20;
-  /// Elements ahead that give memory time to answer.
+  /// The prefetch distance, in elements.
   int64_t lookahead = 1024;
   /// A line that gets both streaming and plain stores is slow, so plain ends are allowed only
   /// on a run of this many bytes.
@@ -56,22 +56,22 @@ struct Tuning {
   // Inner loops.
   /// Lanes never run along an axis this short if there is another.
   int64_t short_axis = 4;
-  /// Nor along so few columns that are reduced or scanned.
+  /// Nor along this many columns, or fewer, in a reduction or a scan of columns.
   int64_t narrow_columns = 7;
-  /// The most points of a stage, and the most instructions, that are written out.
+  /// The most points of a stage that are unrolled, and the most instructions that this may give.
   int64_t unrolled_points = 16, unrolled_instructions = 400;
   /// How many instructions the pieces of one loop may add to a kernel.
   int cut_budget = 400;
   /// A seam that moves from row to row costs a shorter row more in branches than it saves.
   int64_t shortest_cut_row = 64;
-  /// A body this costly hides the work of masking every step, and is then written only once.
+  /// In a body this costly, masking every step costs little, so it gets no separate tail.
   int costly_body = 150;
-  /// A step of about an exponential's cost hides a prefetch.
+  /// A step that costs at least this, about an exponential, always prefetches.
   int long_step = 16;
   /// A run this short, such as a group of quantised weights, is written out and prefetched once.
   int64_t short_run = 32;
-  /// Lanes that are fetched one at a time gain nothing from a vector, unless this much is done with
-  /// each gather, and then no more than so many lanes do.
+  /// A loop with gathers is vectorised only if it has `cost_of_gather` other instructions for each,
+  /// and then with at most `most_gathered` lanes.
   int cost_of_gather = 4, most_gathered = 16;
 
   // Rows and columns.
@@ -89,26 +89,27 @@ struct Tuning {
   int64_t blocks_per_core = 2, narrowest_block = 64, widest_block = 1024;
 
   // Windows.
-  /// The sums of so many leave registers for a row of weights. It may be as few as half of them.
+  /// The accumulators of this many windows leave registers for a row of weights. A kernel may use
+  /// as few as half.
   int windows_side_by_side = 8;
   /// The longest row of a window that is written out, and how many cases its padding may have.
   int most_taps = 32, window_cases = 8;
 
   // Transposes.
-  /// Small tiles stay in the first cache. Memory wants longer runs: these bytes fit the second.
+  /// Small tiles stay in L1. Main memory needs longer runs, so a large tile is sized for L2.
   int64_t small_tile_side = 64, large_tile_bytes = 128 << 10;
   int64_t tile_rows_ahead = 8;
   /// Rows of up to this size that are permuted go in tiles of so many.
   int64_t short_run_bytes = 512, permuted_rows = 16;
 
-  // Contractions. Those that threads share out are multiples of 48 rows, and of 64 columns.
-  /// The sums that are held at one time. Packing a vector takes as long as 20 multiply-adds, so
-  /// packing both operands anew for each such block costs 4% for each side.
+  // Contractions. The blocks that threads share out are multiples of 48 rows, and of 64 columns.
+  /// The block whose accumulators are held at one time. Packing a vector takes as long as 20
+  /// multiply-adds, so packing both operands anew for each such block costs 4% for each side.
   int64_t block_rows = 528, block_columns = 512;
-  /// No more sums than this are held of whole rows, unless one band has more.
-  int64_t held_sums = 1 << 21;
+  /// The most accumulators of whole rows that are held, unless one band has more.
+  int64_t most_accumulators = 1 << 21;
   /// A thread keeps a B of up to this size packed, if that has more rows to multiply than one block
-  /// of `kept_rows`. Such a block's sums stay in the second-level cache.
+  /// of `kept_rows`. Such a block's accumulators stay in L2.
   int64_t packed_copy_bytes = 5 << 20, kept_rows = 192;
   /// Threads share out the longer side, whose lengths count these many times.
   int64_t row_preference = 1, column_preference = 1;
@@ -116,7 +117,7 @@ struct Tuning {
   int64_t unpacked_rows = 1;
   /// The same for a B that packing would widen.
   int64_t narrow_rows = 48;
-  /// A computed operand's tile is to stay in the second-level cache.
+  /// A computed operand's tile is to stay in L2.
   int64_t computed_rows = 384, computed_columns = 192, computed_depth = 512;
   /// A B that is computed along its columns is read where it lies, as often as there are tiles of
   /// rows, so it is shallower.
@@ -124,12 +125,12 @@ struct Tuning {
   /// The side of a block whose scores are streamed or masked. Between two edges of a mask, a longer
   /// one would take in too much that is masked.
   int64_t streamed_side = 96, banded_side = 32;
-  /// With cross sums a block holds several tiles of this size, which share the second-level cache.
+  /// With cross sums a block holds several tiles of this size, which share L2.
   int64_t crossed_rows = 96, crossed_depth = 256;
   /// Up to this many rows, a computed operand is multiplied from registers and never stored.
   int decoded_rows = 8;
-  /// So many of its columns go side by side if the registers allow, so that no sum waits for
-  /// itself.
+  /// So many of its columns go side by side if the registers allow, which hides the latency
+  /// of each accumulator.
   int decoded_columns = 4;
   /// A result with no more columns than this is computed as its transpose.
   int64_t few_columns = 8;

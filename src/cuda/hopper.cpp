@@ -15,7 +15,7 @@ constexpr int kPartRows = 16, kPartColumns = 64, kSumsInPart = 32;
 constexpr int kSwizzleBytes = 128;
 
 std::string ptx_type(DType dtype) {
-  if (promotes_sums(dtype)) return type_name(dtype).substr(2);  // f8e4m3 is e4m3
+  if (promotes_accumulators(dtype)) return type_name(dtype).substr(2);  // f8e4m3 is e4m3
   return dtype == DType::I8 ? "s8" : type_name(dtype);
 }
 
@@ -33,8 +33,8 @@ class HopperWriter {
     for (const MappedMatrix& operand : schedule.operands) {
       const bool is_a = matrices_.empty();
       const int extent = is_a ? tiling_.rows : columns_;
-      add_matrix(operand,
-                 (operand.is_deep ? extent : stage_depth()) / (is_a ? 1 : tiling_.multicast));
+      add_matrix(operand, (operand.is_depth_major ? extent : stage_depth()) /
+                              (is_a ? 1 : tiling_.multicast));
     }
     for (const Effect& store : e.kernel.stages[0].effects) {
       const std::optional<MappedMatrix> result = map_result(e, tiles_, store);
@@ -139,7 +139,8 @@ class HopperWriter {
 
     std::vector<Access> stores;
     std::vector<Id> values;  // for each accumulator, the value of each copied store
-    std::vector<HeldSum> held = held_sums(e_, tiles_.rows, tiles_.columns, part, kPartColumns);
+    std::vector<Accumulator> held =
+        accumulators(e_, tiles_.rows, tiles_.columns, part, kPartColumns);
     for (int i = 0; i < kSumsInPart; ++i) {
       Point& point = held[i].point;
       Expr sum = first_sum + i;
@@ -178,11 +179,11 @@ class HopperWriter {
   /// Inline assembly has to list every register, so the instruction is written for each width.
   std::string tiling_source() const {
     const int count = tiling_.columns / 2;
-    const bool a_deep = matrices_[0].is_deep, b_deep = matrices_[1].is_deep;
+    const bool a_deep = matrices_[0].is_depth_major, b_deep = matrices_[1].is_depth_major;
     std::vector<int> sums(count);
     std::iota(sums.begin(), sums.end(), 0);
     const bool is_float = ir::is_float(first_.dtype);
-    const bool promotes = promotes_sums(first_.a.dtype);
+    const bool promotes = promotes_accumulators(first_.a.dtype);
     const std::string signs = is_float ? ", 1, 1" : "";
     const std::string transposes =
         ir::bytes(first_.a.dtype) == 2 ? format(", {}, {}", !a_deep, !b_deep) : "";
@@ -195,7 +196,7 @@ class HopperWriter {
              b_deep);
     out.line("static constexpr int kMulticast = {}, kSplits = {};", tiling_.multicast,
              tiling_.splits);
-    out.line("static constexpr bool kTakesTurns = {}, kPromotes = {};", tiling_.turns, promotes);
+    out.line("static constexpr bool kPingPong = {}, kPromotes = {};", tiling_.turns, promotes);
     out.open("static FS_INLINE void multiply(fs::{} (&d)[{}], fs::u64 a, fs::u64 b, int adds)",
              type_name(first_.dtype), count);
     out.line(R"(asm volatile("{ .reg .pred p; setp.ne.b32 p, %{}, 0;")", count + 2);

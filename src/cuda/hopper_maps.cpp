@@ -45,11 +45,11 @@ std::optional<MappedMatrix> map_operand(Emitter& e, const kernel::Operand& opera
   if (!operand.matrix) return std::nullopt;
   const kernel::Matrix& matrix = *operand.matrix;
   const Side across{extent, matrix.stride}, down{depth, matrix.depth_stride};
-  if (operand.is_deep) return map_matrix(e, matrix.buffer, matrix.start, down, across);
+  if (operand.is_depth_major) return map_matrix(e, matrix.buffer, matrix.start, down, across);
   // wgmma transposes only 16-bit elements.
   if (ir::bytes(operand.dtype) != 2) return std::nullopt;
   std::optional<MappedMatrix> mapped = map_matrix(e, matrix.buffer, matrix.start, across, down);
-  if (mapped) mapped->is_deep = false;
+  if (mapped) mapped->is_depth_major = false;
   return mapped;
 }
 

@@ -9,9 +9,9 @@ namespace fusile::cuda {
 /// A batch of matrices as a map of three axes: the contiguous one, the other, and one that steps
 /// through memory 16 bytes at a time. The last reaches any matrix, however the batch is laid out.
 struct MappedMatrix {
-  TensorMap map;        // whose box is left for the caller to choose
-  Expr start;           // the third coordinate, in terms of the batch axes
-  bool is_deep = true;  // whether an operand's contiguous axis is the depth
+  TensorMap map;               // whose box is left for the caller to choose
+  Expr start;                  // the third coordinate, in terms of the batch axes
+  bool is_depth_major = true;  // whether an operand's contiguous axis is the depth
 };
 
 std::optional<MappedMatrix> map_operand(Emitter& e, const kernel::Operand& operand,

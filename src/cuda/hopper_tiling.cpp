@@ -91,7 +91,7 @@ HopperTiling tiling_for_shape(const kernel::Kernel& kernel, const kernel::Tiles&
     }
     return tiling;
   }
-  const bool promotes = promotes_sums(first.a.dtype);
+  const bool promotes = promotes_accumulators(first.a.dtype);
   const bool has_room =
       !promotes && epilogue_registers(kernel, tiles) <= tuning().spare_hopper_registers;
   tiling.columns = has_room && suits(128, 256) ? 256 : 128;
@@ -147,7 +147,8 @@ HopperTiling choose_tiling(const kernel::Kernel& kernel, const kernel::Tiles& ti
   tiling = overridden(tiling, read_settings());
   check(tiling);
   tiling.columns = std::max(tiling.columns, 64 * static_cast<int>(tiles.contractions.size()));
-  if (promotes_sums(tiles.contractions[0].a.dtype)) tiling.columns = std::min(tiling.columns, 128);
+  if (promotes_accumulators(tiles.contractions[0].a.dtype))
+    tiling.columns = std::min(tiling.columns, 128);
   HopperTiling deepest = tiling;
   deepest.stages = tuning().most_hopper_stages;
   while (deepest.shared_bytes() > gpu.shared_bytes) --deepest.stages;
@@ -160,7 +161,7 @@ HopperTiling choose_tiling(const kernel::Kernel& kernel, const kernel::Tiles& ti
 /// TensorFloat-32 is left to mma.sync, since this path would truncate float32 operands instead of
 /// rounding them.
 bool has_wgmma(ir::DType dtype) {
-  return promotes_sums(dtype) ? tuning().float8_wgmma : ir::bytes(dtype) <= 2;
+  return promotes_accumulators(dtype) ? tuning().float8_wgmma : ir::bytes(dtype) <= 2;
 }
 
 }  // namespace
@@ -177,7 +178,7 @@ std::optional<HopperSchedule> choose_hopper(Emitter& e, const kernel::Tiles& til
   const auto joins = [&](const kernel::Contraction& c) {
     return c.a.value == first.a.value && c.depth.var == first.depth.var &&
            c.terms == c.depth.extent && c.b.dtype == first.b.dtype &&
-           c.b.is_deep == first.b.is_deep;
+           c.b.is_depth_major == first.b.is_depth_major;
   };
   if (gpu.capability != 90 || tiles.holds_rows || !has_wgmma(first.a.dtype) ||
       tiles.contractions.size() > 2 || !std::ranges::all_of(tiles.contractions, joins)) {

@@ -26,7 +26,7 @@ struct HopperTiling {
 
 /// wgmma accumulates float8 products with too few bits for a long sum, so each pipeline stage's
 /// result is added to a float32 accumulator.
-inline bool promotes_sums(ir::DType operand) {
+inline bool promotes_accumulators(ir::DType operand) {
   return ir::is_float(operand) && ir::bytes(operand) == 1;
 }
 

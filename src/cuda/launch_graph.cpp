@@ -12,12 +12,12 @@ constexpr int kRelaxedMode = 2;   // CU_STREAM_CAPTURE_MODE_RELAXED
 /// threads, and invalidates the capture. Our graphs are not part of any capture, and a garbage
 /// collector may destroy one at any time. So this puts the thread in relaxed capture mode for the
 /// object's lifetime.
-class BesideCaptures {
+class RelaxedCaptureMode {
  public:
-  explicit BesideCaptures(const Driver& driver) : driver_(driver) { exchange(); }
-  BesideCaptures(const BesideCaptures&) = delete;
-  BesideCaptures& operator=(const BesideCaptures&) = delete;
-  ~BesideCaptures() { exchange(); }
+  explicit RelaxedCaptureMode(const Driver& driver) : driver_(driver) { exchange(); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+  ~RelaxedCaptureMode() { exchange(); }
 
  private:
   // This fails only once the driver has shut down.
@@ -35,7 +35,7 @@ class KernelChain final : public runtime::LaunchGraph {
 
   /// These fail only if the context is dead, and then the graphs are already gone.
   ~KernelChain() override {
-    const BesideCaptures beside(driver_);
+    const RelaxedCaptureMode beside(driver_);
     if (instance_ != nullptr) static_cast<void>(driver_.destroy_instance.code_of(instance_));
     if (graph_ != nullptr) static_cast<void>(driver_.destroy_graph.code_of(graph_));
   }
@@ -43,7 +43,7 @@ class KernelChain final : public runtime::LaunchGraph {
   /// Separate from the constructor, so that the destructor cleans up after a failure.
   void build(const runtime::LaunchList& launches) {
     const GpuContext::Current current(gpu_);
-    const BesideCaptures beside(driver_);
+    const RelaxedCaptureMode beside(driver_);
     driver_.create_graph(&graph_, 0);
     nodes_.resize(launches.size());
     for (size_t i = 0; i < nodes_.size(); ++i) {

@@ -38,9 +38,9 @@ class HeldRows {
     e_.open("for (int {} = 0; {} < {}; ++{})", e_.text(i), e_.text(i), e_.text(tiles), e_.text(i));
     const Tile tile{tile_.batch, tile_.row, i * schedule_.columns};
     passes_.emplace(e_, schedule_.passes, tiles_.rows, tiles_.columns, tile, schedule_.warps)
-        .for_each_part([&](std::vector<HeldSum>& sums) {
+        .for_each_part([&](std::vector<Accumulator>& sums) {
           std::vector<Access> stores;
-          for (HeldSum& sum : sums) {
+          for (Accumulator& sum : sums) {
             const Expr column = tile.column + sum.column;
             for (const auto& [id, slot] : slots_) {
               stores.push_back({slot,
@@ -123,9 +123,9 @@ void write_tile(Emitter& e, const MmaSchedule& schedule, const Tile& tile) {
   const std::vector<Effect>& effects = e.kernel.stages[0].effects;
   ask_for_runs(e, effects, tiles.columns.back().var, 2);
   PassWriter(e, schedule.passes, tiles.rows, tiles.columns, tile, schedule.warps)
-      .for_each_part([&](std::vector<HeldSum>& sums) {
+      .for_each_part([&](std::vector<Accumulator>& sums) {
         std::vector<Access> stores;
-        for (HeldSum& sum : sums) {
+        for (Accumulator& sum : sums) {
           for (const Effect& effect : effects) stores.push_back(e.access(sum.point, effect));
         }
         e.store(std::move(stores));

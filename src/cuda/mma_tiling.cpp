@@ -79,9 +79,9 @@ class Planner {
     const auto is_same = [&](const Slice& slice) { return slice.operand.value == operand.value; };
     if (std::ranges::any_of(slices, is_same)) return;
     const int bytes = ir::bytes(operand.dtype);
-    const int padding = (operand.is_deep || bytes < 4 ? 1 : 2) * kVectorBytes / bytes;
-    const int pitch = (operand.is_deep ? pass.depth : side) + padding;
-    const int elements = pitch * (operand.is_deep ? side : pass.depth);
+    const int padding = (operand.is_depth_major || bytes < 4 ? 1 : 2) * kVectorBytes / bytes;
+    const int pitch = (operand.is_depth_major ? pass.depth : side) + padding;
+    const int elements = pitch * (operand.is_depth_major ? side : pass.depth);
     shared_bytes += int64_t{pass.stages} * elements * bytes;
     slices.push_back({operand, side, can_copy(operand), pitch, elements,
                       passes(operand.nested, side, pass.depth)});
@@ -91,8 +91,8 @@ class Planner {
     if (!operand.matrix) return false;
     const auto& [slot, start, stride, depth_stride, indices] = *operand.matrix;
     const int run = kVectorBytes / ir::bytes(operand.dtype);
-    return (operand.is_deep ? depth_stride : stride) == 1 &&
-           e_.alignment.ask(operand.is_deep ? stride : depth_stride, run) &&
+    return (operand.is_depth_major ? depth_stride : stride) == 1 &&
+           e_.alignment.ask(operand.is_depth_major ? stride : depth_stride, run) &&
            e_.alignment.ask(e_.kernel.buffers[slot], start, run);
   }
 
@@ -101,14 +101,14 @@ class Planner {
 };
 
 /// The registers that a thread needs for accumulators at one time.
-int sum_registers(const std::vector<Pass>& passes, int warps) {
+int accumulator_registers(const std::vector<Pass>& passes, int warps) {
   int own = 0, nested = 0;
   for (const Pass& pass : passes) {
     for (const Contraction& c : pass.contractions)
       own += pass.rows * pass.columns / (32 * warps) * ir::bytes(c.dtype) / 4;
     for (const auto* slices : {&pass.a, &pass.b}) {
       for (const Slice& slice : *slices)
-        nested = std::max(nested, sum_registers(slice.nested, warps));
+        nested = std::max(nested, accumulator_registers(slice.nested, warps));
     }
   }
   return own + nested;
@@ -153,10 +153,12 @@ MmaSchedule choose_mma(Emitter& e, const kernel::Tiles& tiles, const Gpu& gpu) {
     int64_t held_bytes = 0;
     for (const Contraction& c : tiles.contractions)
       held_bytes += int64_t{shape.rows} * pitch * ir::bytes(c.dtype);
-    for (int stages = tuning().most_stages; stages >= 2; --stages) {
+    for (int stages = tuning().most_pipeline_stages; stages >= 2; --stages) {
       Planner planner(e, shape.warps, stages);
       std::vector<Pass> passes = planner.passes(tiles.contractions, shape.rows, shape.columns);
-      if (sum_registers(passes, shape.warps) > tuning().sum_registers && shape.warps > 1) break;
+      if (accumulator_registers(passes, shape.warps) > tuning().accumulator_registers &&
+          shape.warps > 1)
+        break;
       if (planner.shared_bytes + held_bytes <= gpu.shared_bytes)
         return {tiles, shape.rows, shape.columns, shape.warps, std::move(passes), pitch};
     }

@@ -98,8 +98,8 @@ void PassWriter::write_pass(const Pass& pass) {
 std::string PassWriter::name(const Source& source, const Pass& pass, const Expr& stage) {
   const Slice& slice = source.slice;
   return format("Slice<{}, {}, {}, {}, {}>{b{} + {}}", type_name(slice.operand.dtype),
-                slice.operand.is_deep ? "true" : "false", slice.side, pass.depth, slice.pitch,
-                source.slot, e_.text(stage * slice.elements));
+                slice.operand.is_depth_major ? "true" : "false", slice.side, pass.depth,
+                slice.pitch, source.slot, e_.text(stage * slice.elements));
 }
 
 void PassWriter::fill(const Source& source, const Step& step) {
@@ -115,7 +115,7 @@ void PassWriter::copy(const Source& source, const Step& step) {
                      step.start * matrix.depth_stride;
   e_.line("{}.copy<{}, I>(b{} + ({}), {}, {}, {});", name(source, step.pass, step.stage),
           32 * warps_, matrix.buffer, e_.text(start),
-          e_.text(operand.is_deep ? matrix.stride : matrix.depth_stride),
+          e_.text(operand.is_depth_major ? matrix.stride : matrix.depth_stride),
           e_.text(count(source.side) - source.first), e_.text(step.depth.extent - step.start));
 }
 
@@ -125,41 +125,42 @@ Access PassWriter::put(const Source& source, const Step& step, Point& point, con
   const Slice& slice = source.slice;
   const Id value = e_.select(e_.inside(point, {&step.depth, 1}), point.rewrite(slice.operand.value),
                              e_.constant({slice.operand.dtype, 0}));
-  const Expr offset = slice.operand.is_deep ? i * slice.pitch + k : k * slice.pitch + i;
+  const Expr offset = slice.operand.is_depth_major ? i * slice.pitch + k : k * slice.pitch + i;
   return {source.slot, step.stage * slice.elements + offset, {}, {value}};
 }
 
-std::vector<HeldSum> PassWriter::open_runs(const Source& source, const Step& step, Id value) {
+std::vector<Accumulator> PassWriter::open_runs(const Source& source, const Step& step, Id value) {
   const Slice& slice = source.slice;
-  const bool is_deep = slice.operand.is_deep;
+  const bool is_depth_major = slice.operand.is_depth_major;
   const int length = kVectorBytes / ir::bytes(slice.operand.dtype);
-  const int in_line = (is_deep ? step.pass.depth : slice.side) / length;
-  const int lines = is_deep ? slice.side : step.pass.depth;
+  const int in_line = (is_depth_major ? step.pass.depth : slice.side) / length;
+  const int lines = is_depth_major ? slice.side : step.pass.depth;
   const kernel::Effect use{.kind = kernel::Effect::Kind::Reduce, .value = value};
-  ask_for_runs(e_, {&use, 1}, is_deep ? step.depth.var : source.side.back().var, length);
+  ask_for_runs(e_, {&use, 1}, is_depth_major ? step.depth.var : source.side.back().var, length);
 
   const Expr run = e_.variable(lines * in_line);
   e_.line("#pragma unroll {}", slice.operand.matrix ? 2 : 1);
   e_.open("for (int {} = threadIdx.x; {} < {}; {} += {})", e_.text(run), e_.text(run),
           lines * in_line, e_.text(run), 32 * warps_);
   const Expr line = e_.define(run / in_line, lines), within = e_.define(run % in_line, in_line);
-  const Expr along = e_.define((is_deep ? step.start : source.first) / length + within);
-  const Expr across = e_.define((is_deep ? source.first : step.start) + line);
-  std::vector<HeldSum> points;
+  const Expr along = e_.define((is_depth_major ? step.start : source.first) / length + within);
+  const Expr across = e_.define((is_depth_major ? source.first : step.start) + line);
+  std::vector<Accumulator> points;
   for (int lane = 0; lane < length; ++lane) {
     Position position = tile_.batch;
-    place(e_, position, is_deep ? kernel::Side{step.depth} : source.side, along, length, lane);
-    place(e_, position, is_deep ? source.side : kernel::Side{step.depth}, across);
+    place(e_, position, is_depth_major ? kernel::Side{step.depth} : source.side, along, length,
+          lane);
+    place(e_, position, is_depth_major ? source.side : kernel::Side{step.depth}, across);
     const Expr in_run = within * length + lane;
-    points.push_back(
-        {e_.at(std::move(position)), is_deep ? line : in_run, is_deep ? in_run : line});
+    points.push_back({e_.at(std::move(position)), is_depth_major ? line : in_run,
+                      is_depth_major ? in_run : line});
   }
   return points;
 }
 
 void PassWriter::compute_runs(const Source& source, const Step& step) {
   std::vector<Access> stores;
-  for (HeldSum& each : open_runs(source, step, source.slice.operand.value))
+  for (Accumulator& each : open_runs(source, step, source.slice.operand.value))
     stores.push_back(put(source, step, each.point, each.row, each.column));
   e_.store(std::move(stores));
   e_.close();
@@ -169,16 +170,16 @@ void PassWriter::compute_nested(const Source& source, const Step& step) {
   e_.open("");
   PassWriter(e_, source.slice.nested, source.side, {step.depth},
              {tile_.batch, source.first, step.start}, warps_)
-      .for_each_part([&](std::vector<HeldSum>& sums) {
+      .for_each_part([&](std::vector<Accumulator>& sums) {
         std::vector<Access> stores;
-        for (HeldSum& sum : sums)
+        for (Accumulator& sum : sums)
           stores.push_back(put(source, step, sum.point, sum.row, sum.column));
         e_.store(std::move(stores));
       });
   e_.close();
 }
 
-void PassWriter::for_each_part(const std::function<void(std::vector<HeldSum>&)>& finish) {
+void PassWriter::for_each_part(const std::function<void(std::vector<Accumulator>&)>& finish) {
   const int width = 16, across = part_.columns / width;
   const int parts = part_.rows / 16 * across;
   const Expr part = e_.variable(parts);
@@ -186,8 +187,8 @@ void PassWriter::for_each_part(const std::function<void(std::vector<HeldSum>&)>&
   e_.open("for (int {} = 0; {} < {}; ++{})", e_.text(part), e_.text(part), parts, e_.text(part));
   const Expr row = part_row_ + e_.define(part / across, part_.rows / 16) * 16;
   const Expr column = part_column_ + e_.define(part % across, across) * width;
-  std::vector<HeldSum> sums =
-      held_sums(e_, rows_, columns_, {tile_.batch, tile_.row + row, tile_.column + column}, width);
+  std::vector<Accumulator> sums = accumulators(
+      e_, rows_, columns_, {tile_.batch, tile_.row + row, tile_.column + column}, width);
   for (int i = 0; i < sums.size(); ++i) {
     sums[i].row = sums[i].row + row;
     sums[i].column = sums[i].column + column;

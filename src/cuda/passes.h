@@ -15,7 +15,7 @@ class PassWriter {
 
   /// Calls `finish` on a few of a lane's accumulators at a time, with their places in the tile. At
   /// each of their points, every contraction is rewritten to its accumulator.
-  void for_each_part(const std::function<void(std::vector<HeldSum>&)>& finish);
+  void for_each_part(const std::function<void(std::vector<Accumulator>&)>& finish);
 
   /// The value of a Fold for a row of the tile.
   Id fold(Id id, const Expr& row) { return e_.load(folds_.at(id), row, {}); }
@@ -41,7 +41,7 @@ class PassWriter {
   void compute_runs(const Source& source, const Step& step);
   /// Opens a loop over a thread's runs of 16 bytes. Returns the points of a run, with their places
   /// in the slice.
-  std::vector<HeldSum> open_runs(const Source& source, const Step& step, Id value);
+  std::vector<Accumulator> open_runs(const Source& source, const Step& step, Id value);
   void compute_nested(const Source& source, const Step& step);
   Access put(const Source& source, const Step& step, Point& point, const Expr& i, const Expr& k);
   std::string name(const Source& source, const Pass& pass, const Expr& stage);

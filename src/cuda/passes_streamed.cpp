@@ -26,7 +26,7 @@ void PassWriter::skip_if_masked(const Source& source, const Step& step) {
   const std::string found = e_.fresh("found");
   e_.line("bool {} = false;", found);
   std::vector<Id> tests;
-  for (HeldSum& each : open_runs(source, step, test)) {
+  for (Accumulator& each : open_runs(source, step, test)) {
     kernel::Side axes = source.side;
     axes.push_back(step.depth);
     tests.push_back(e_.select(e_.inside(each.point, axes), each.point.rewrite(test),
@@ -64,9 +64,9 @@ void PassWriter::stream(const Source& source, const Step& step) {
     e_.open("");
     PassWriter(e_, source.slice.nested, rows_, {step.depth},
                {tile_.batch, source.first, step.start}, warps_)
-        .for_each_part([&](std::vector<HeldSum>& sums) {
+        .for_each_part([&](std::vector<Accumulator>& sums) {
           std::vector<Access> stores;
-          for (HeldSum& sum : sums) {
+          for (Accumulator& sum : sums) {
             for (const auto& [id, slot] : scores)
               stores.push_back({slot, sum.row * pitch + sum.column, {}, {sum.point.rewrite(id)}});
           }
@@ -76,9 +76,9 @@ void PassWriter::stream(const Source& source, const Step& step) {
     e_.line("__syncthreads();");
   }
 
-  std::vector<HeldSum> points = open_runs(source, step, e_.kernel.body[c.folds[0]].args[0]);
+  std::vector<Accumulator> points = open_runs(source, step, e_.kernel.body[c.folds[0]].args[0]);
   const Expr row = points[0].row;
-  for (HeldSum& each : points) {
+  for (Accumulator& each : points) {
     for (const auto& [id, slot] : scores)
       each.point.rewrite.replace(id, e_.load(slot, row * pitch + each.column, {}));
   }
@@ -89,7 +89,7 @@ void PassWriter::stream(const Source& source, const Step& step) {
     const kernel::Instr& instr = e_.kernel.body[id];
     const Id nothing = e_.constant(ir::identity(instr.op, instr.dtype));
     Id own = nothing, old = fold(id, row);
-    for (HeldSum& each : points) {
+    for (Accumulator& each : points) {
       const Id term = e_.select(e_.inside(each.point, {&step.depth, 1}),
                                 each.point.rewrite(instr.args[0]), nothing);
       own = own == nothing ? term : e_.apply(instr.op, own, term);
@@ -104,7 +104,7 @@ void PassWriter::stream(const Source& source, const Step& step) {
     const Id total = e_.apply(instr.op, old, e_.given(part + "[0]", instr.dtype));
     stores.push_back({folds_[id], row, is_first, {total}});
     if (id != c.folds[0]) continue;
-    for (HeldSum& each : points) each.point.rewrite.replace(id, total);
+    for (Accumulator& each : points) each.point.rewrite.replace(id, total);
     e_.compute({total});
     const std::string name = e_.fresh("factor");
     e_.line("const {} {} = rescaling({}, {});", type, name, e_.name(old), e_.name(total));
@@ -112,7 +112,8 @@ void PassWriter::stream(const Source& source, const Step& step) {
     stores.push_back({factors_, row, is_first, {e_.cast(factor, c.dtype)}});
   }
   e_.line("__syncwarp();");
-  for (HeldSum& each : points) stores.push_back(put(source, step, each.point, row, each.column));
+  for (Accumulator& each : points)
+    stores.push_back(put(source, step, each.point, row, each.column));
   e_.store(std::move(stores));
   e_.close();
 }

@@ -67,13 +67,14 @@ class RowWriter {
     const Expr clusters = ceil_div(jobs, in_block), cluster = e_.block() / team_.blocks;
     // A thread may exit early only if all the threads that it shuffles or synchronises with exit
     // too.
-    is_free_ = team_.threads == 1 || (team_.columns == 1 && (team_.is_block || size == kWarp));
-    const Expr index = is_free_ ? e_.define_or_return(cluster * in_block + own, jobs)
-                                : e_.define_or_return(cluster, clusters) * in_block + own;
+    may_exit_early_ =
+        team_.threads == 1 || (team_.columns == 1 && (team_.is_block || size == kWarp));
+    const Expr index = may_exit_early_ ? e_.define_or_return(cluster * in_block + own, jobs)
+                                       : e_.define_or_return(cluster, clusters) * in_block + own;
     if (team_.blocks > 1) e_.line("announce_start();");
     // A full reduction has no outer axis whose bounds would mask extra teams, so they would repeat
     // the one row and its updates.
-    if (kernel_.outer.empty() && !is_free_) has_job_ = sym::less(index, jobs);
+    if (kernel_.outer.empty() && !may_exit_early_) has_job_ = sym::less(index, jobs);
     kernel_.chunks ? write_chunk(index) : write_row(layout_.outer.locate(e_, index, {}));
     return e_.finish("reduce", clusters * team_.blocks, threads,
                      static_cast<int>(threads.constant().value_or(kLargestTeam)), {}, team_.blocks);
@@ -113,9 +114,9 @@ class RowWriter {
     if (prefetches) next_row_.declare(points_of(layout_.outer.locate(e_, chunk * length, start)));
 
     const Expr rows = count(kernel_.outer);
-    const Expr row = e_.variable(is_free_ ? std::optional(rows) : std::nullopt);
+    const Expr row = e_.variable(may_exit_early_ ? std::optional(rows) : std::nullopt);
     row_in_chunk_ = row - chunk * length;
-    const Expr end = is_free_ ? min(chunk * length + length, rows) : chunk * length + length;
+    const Expr end = may_exit_early_ ? min(chunk * length + length, rows) : chunk * length + length;
     const std::string name = e_.text(row);
     e_.line("#pragma unroll 1");
     e_.open("for (I {} = {}; {} < {}; ++{})", name, e_.text(chunk * length), name, e_.text(end),
@@ -168,7 +169,7 @@ class RowWriter {
       const std::vector<Total> totals = declare_totals(stage, rows.size());
       const bool loops = team_.keeps != Keeps::Registers && !stage.axes.empty();
       const std::vector<Sample> samples = take(i, rows, loops ? open_loop(i, rows) : first_);
-      loops ? write_turn(i, samples, totals) : write_effects(i, samples, totals);
+      loops ? write_iteration(i, samples, totals) : write_effects(i, samples, totals);
       if (loops) e_.close();
       // Online sums come last, and need the others.
       const auto online = std::ranges::find_if(totals, [](auto& t) { return !t.shift.empty(); });
@@ -180,8 +181,8 @@ class RowWriter {
 
   /// Only the iterations at a row's ends need masks, so the others get an unmasked copy of the
   /// body. A scan does not, since all of its threads must take the same path.
-  void write_turn(size_t stage, const std::vector<Sample>& samples,
-                  const std::vector<Total>& totals) {
+  void write_iteration(size_t stage, const std::vector<Sample>& samples,
+                       const std::vector<Total>& totals) {
     const Expr units = layout_.inner[stage].units();
     When whole{sym::less(samples.back().unit, units)};
     for (const Sample& sample : samples) {
@@ -527,7 +528,7 @@ class RowWriter {
   Expr column_, rank_;  // this thread's place in its team
   Expr first_, step_;   // its units
   Expr row_in_chunk_;
-  bool is_free_ = false;
+  bool may_exit_early_ = false;
   bool have_started_ = false;  // whether `await_starts` has been emitted
   std::optional<sym::Cond> has_job_;
   std::map<Id, std::vector<Id>> results_;  // by Row instruction, for each of the thread's rows

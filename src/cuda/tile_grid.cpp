@@ -87,12 +87,12 @@ void ask_for_runs(Emitter& e, std::span<const kernel::Effect> effects, sym::Symb
   }
 }
 
-std::vector<HeldSum> held_sums(Emitter& e, const kernel::Side& rows, const kernel::Side& columns,
-                               const Tile& corner, int width) {
+std::vector<Accumulator> accumulators(Emitter& e, const kernel::Side& rows,
+                                      const kernel::Side& columns, const Tile& corner, int width) {
   const Expr lane = e.define("threadIdx.x % 32", 32);
   const Expr down = e.define(lane / 4, 8), across = e.define(lane % 4, 4);
   const Expr row = e.define(corner.row + down), pair = e.define(corner.column / 2 + across);
-  std::vector<HeldSum> sums;
+  std::vector<Accumulator> sums;
   for (int i = 0; i < width / 2; ++i) {
     Position position = corner.batch;
     place(e, position, rows, row + i / 2 % 2 * 8);

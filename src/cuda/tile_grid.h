@@ -35,14 +35,14 @@ void place(Emitter& e, Position& position, const kernel::Side& side, const Expr&
 void ask_for_runs(Emitter& e, std::span<const kernel::Effect> effects, sym::Symbol var, int length);
 
 /// An accumulator that a lane holds: its point, and its place in the warp's part of the tile.
-struct HeldSum {
+struct Accumulator {
   Point point;
   Expr row, column;
 };
 
 /// The accumulators of a warp's 16 rows by `width` columns from `corner` on, as prelude/mma.cuh
 /// orders them.
-std::vector<HeldSum> held_sums(Emitter& e, const kernel::Side& rows, const kernel::Side& columns,
-                               const Tile& corner, int width);
+std::vector<Accumulator> accumulators(Emitter& e, const kernel::Side& rows,
+                                      const kernel::Side& columns, const Tile& corner, int width);
 
 }  // namespace fusile::cuda

@@ -44,11 +44,11 @@ std::span<const Variation<Tuning>> variations() {
       {"fewer registers",
        [](Tuning& t) {
          t.row_registers = 24;
-         t.sum_registers = 64;
+         t.accumulator_registers = 64;
        }},
       {"fewer stages",
        [](Tuning& t) {
-         t.most_stages = 2;
+         t.most_pipeline_stages = 2;
          t.most_hopper_stages = 3;
        }},
       {"no prefetched row", [](Tuning& t) { t.next_row_registers = 0; }},

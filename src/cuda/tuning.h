@@ -54,7 +54,7 @@ struct Tuning {
       .cross_run_ratio = 0,
       // Neither wgmma nor ldmatrix can transpose bytes, whereas the kernel that casts to bytes can
       // do so cheaply.
-      .stores_bytes_deep = true};
+      .stores_bytes_depth_major = true};
 
   // What one thread takes at once.
   /// More straight-line work than this only slows the compiler.
@@ -99,9 +99,9 @@ struct Tuning {
   /// Tiles are ordered in bands this many tiles high, for reuse in L2.
   int band = 16;
   /// The registers that may hold accumulators, which leaves as many for operands and the epilogue.
-  int sum_registers = 128;
+  int accumulator_registers = 128;
   /// Pipeline stages. More would only hold data that has already arrived.
-  int most_stages = 4, most_hopper_stages = 8;
+  int most_pipeline_stages = 4, most_hopper_stages = 8;
   /// The registers that a Hopper consumer has left after the widest tile's accumulators and its
   /// temporaries.
   int spare_hopper_registers = 64;

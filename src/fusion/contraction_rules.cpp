@@ -93,7 +93,7 @@ bool ContractionRules::inlines_operand(const Node& contract, int which) const {
 }
 
 double ContractionRules::share_read(Value value) const {
-  const auto elements = [&](Value v) { return typical(sym::product(graph[v].shape), oracle); };
+  const auto elements = [&](Value v) { return estimate(sym::product(graph[v].shape), oracle); };
   double bytes_read = 0;
   for (const Value source : sources_of(graph, value))
     bytes_read += std::min(elements(source), elements(value)) * ir::bytes(graph[source].dtype);
@@ -107,7 +107,7 @@ bool ContractionRules::inlines(Value operand, const std::vector<Expr>& reuses) c
   if (share_read(operand) < 0.9) return true;
   // If an earlier kernel computes a source, it can store the operand instead at no extra cost. This
   // does not apply to a source that is just a few indices that select whole matrices.
-  const auto elements = [&](Value v) { return typical(sym::product(graph[v].shape), oracle); };
+  const auto elements = [&](Value v) { return estimate(sym::product(graph[v].shape), oracle); };
   const auto is_computed = [&](Value source) {
     return is_task(graph[source]) && (graph[source].dtype != ir::DType::I64 ||
                                       elements(source) * kSmallestMatrix > elements(operand));

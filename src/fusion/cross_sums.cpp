@@ -168,7 +168,7 @@ class Aligner {
 
   void choose(const Use& leader, std::span<const Use> later) {
     const Node& node = graph_[leader.contract];
-    const auto elements = [&](Value v) { return typical(sym::product(graph_[v].shape), oracle_); };
+    const auto elements = [&](Value v) { return estimate(sym::product(graph_[v].shape), oracle_); };
     if (is_taken(leader.contract) || node.dims != std::vector{node.rank()} ||
         side_length(leader, 1 - leader.which) == 1) {
       return;
@@ -243,7 +243,7 @@ class Aligner {
     for (Expr& entry : back) entry = sym::substitute(entry, in_result);
 
     std::ranges::stable_sort(node.dims, std::greater(),
-                             [&](int dim) { return typical(shape[dim], oracle_); });
+                             [&](int dim) { return estimate(shape[dim], oracle_); });
     const Expr run = positive_size(ceil_div(shape[node.dims[0]], runs), oracle_);
     node.index = {run};
     node.shape.insert(node.shape.begin(),

@@ -64,7 +64,7 @@ std::vector<Demand> find_demands(const ir::Graph& graph, const sym::Oracle& orac
     use(update.value, update.value);
   }
 
-  const auto elements = [&](Value v) { return typical(sym::product(graph[v].shape), oracle); };
+  const auto elements = [&](Value v) { return estimate(sym::product(graph[v].shape), oracle); };
   // A view's elements as a fraction of its operand's: exactly, and with a small overlap (as between
   // pieces) ignored.
   const auto share = [&](Value view) {

@@ -63,7 +63,7 @@ Value FlatOperand::moved(Value v) {
   if (to_.moved(v) >= 0) return to_.moved(v);
   Node node = source_[v];
   for (Value& operand : node.operands) operand = moved(operand);
-  to_.move_again(v, to_.add(std::move(node)));
+  to_.remap(v, to_.add(std::move(node)));
   return to_.moved(v);
 }
 

@@ -28,7 +28,7 @@ struct Frozen {
 };
 
 double bytes_of(const Node& node, const sym::Oracle& oracle) {
-  return typical(sym::product(node.shape), oracle) * ir::bytes(node.dtype);
+  return estimate(sym::product(node.shape), oracle) * ir::bytes(node.dtype);
 }
 
 std::vector<Frozen> find_frozen(const ir::Graph& graph, const sym::Oracle& oracle) {

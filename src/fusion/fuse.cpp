@@ -63,7 +63,7 @@ class Grouper {
       if (node.kind == Kind::Result) group_of_[v] = group_of_[node.operands[0]];
       if (node.kind == Kind::Call) place_call(v);
       if (!is_task(node) || group_of_[v] >= 0) continue;
-      if (is_update(v) && overwrites_[v]->culprit < 0) {
+      if (is_update(v) && overwrites_[v]->source_node < 0) {
         last.push_back(v);
       } else {
         place(v, true);
@@ -72,18 +72,18 @@ class Grouper {
     for (const Value v : last) place(v, false);
   }
 
-  /// The `culprit` of each overwrite that happens while the old value is still live.
+  /// The `source_node` of each overwrite that happens while the old value is still live.
   std::set<Value> hazards() const {
-    std::set<Value> culprits;
+    std::set<Value> unsafe;
     for (const Overwrite& overwrite : fused_.materialised.overwrites) {
       const auto comes_in_time = [&](int reader) {
         const int writer = group_of_[overwrite.by];
         return reader < writer || (reader == writer && reads_only_what_it_replaces(overwrite));
       };
       if (!std::ranges::all_of(readers_[overwrite.of], comes_in_time))
-        culprits.insert(overwrite.culprit);
+        unsafe.insert(overwrite.source_node);
     }
-    return culprits;
+    return unsafe;
   }
 
  private:
@@ -247,18 +247,18 @@ std::set<Value> every_overwrite(const ir::Graph& graph) {
 
 // Tries to write in place first. Overwrites that prove unsafe get a temporary, and fusion is rerun.
 Fused fuse(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle) {
-  constexpr int kHopefulRounds = 3;
+  constexpr int kInPlaceRounds = 3;
   const bool overlaps = !graph.updates.empty() && !oracle.ask(sym::equal(ir::kOverlap, 0));
-  std::set<Value> cautious;
-  for (int round = overlaps ? kHopefulRounds : 0;; ++round) {
-    if (round == kHopefulRounds) cautious = every_overwrite(graph);
-    Fused fused{materialise(graph, limits, oracle, cautious)};
+  std::set<Value> via_temporary;
+  for (int round = overlaps ? kInPlaceRounds : 0;; ++round) {
+    if (round == kInPlaceRounds) via_temporary = every_overwrite(graph);
+    Fused fused{materialise(graph, limits, oracle, via_temporary)};
     Grouper grouper(fused, limits, oracle);
     grouper.run();
     std::set<Value> hazards = grouper.hazards();
     if (hazards.empty()) return fused;
-    ensure(round < kHopefulRounds, "a write through a temporary is safe");
-    cautious.merge(hazards);
+    ensure(round < kInPlaceRounds, "a write through a temporary is safe");
+    via_temporary.merge(hazards);
   }
 }
 

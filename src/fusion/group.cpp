@@ -281,7 +281,7 @@ Refusal Joiner::check_tiles(const Group& group) {
   return std::nullopt;
 }
 
-// One kernel has one idea of which way memory runs.
+// All tasks of a kernel must agree on which axis is fastest in memory.
 Refusal Joiner::check_direction(Group& group) const {
   const bool is_plain = !reduces(group) && node(group.tasks[0]).kind != Kind::Scan;
   const bool has_inner =

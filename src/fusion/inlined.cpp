@@ -58,7 +58,7 @@ Inlined measure(const ir::Graph& graph, std::span<const Inlined> known, const ir
   if (!ir::is_plain_view(node))
     in.ops += node.kind == Kind::Concat ? static_cast<int>(node.operands.size()) : 1;
   if (node.kind != Kind::View) return in;
-  const auto elements = [&](const ir::Node& n) { return typical(sym::product(n.shape), oracle); };
+  const auto elements = [&](const ir::Node& n) { return estimate(sym::product(n.shape), oracle); };
   // Were a broadcast value worth storing, it would be stored before it is broadcast.
   if (elements(node) > elements(graph[node.operands[0]])) in.full_reads = in.cost = 0;
   // Along the last axis, a gather takes its elements one at a time.

@@ -81,7 +81,7 @@ struct Limits {
   int64_t cross_runs;
   int64_t cross_run_ratio;
   /// Whether an operand of bytes that is computed and stored gets the depth as its fastest axis.
-  bool stores_bytes_deep = false;
+  bool stores_bytes_depth_major = false;
 };
 
 /// `limits`, lowered so that even small contractions are tiled, split, nested and reduced in

@@ -25,24 +25,25 @@ constexpr int kMaxDivisions = 4;
 constexpr size_t kMaxPieces = 12;
 // Or with this many unrelated lengths, since proofs about their seams grow costly.
 constexpr size_t kMaxUnrelated = 4;
-// More than overlapping windows use an element.
+// A value that is read this many times is broadcast, and not merely under overlapping windows.
 constexpr double kWideBroadcast = 32;
 
 class Materialiser {
  public:
   Materialiser(const ir::Graph& source, const Limits& limits, sym::Oracle& oracle,
-               const std::set<Value>& cautious)
+               const std::set<Value>& via_temporary)
       : source_(source),
         limits_(limits),
         oracle_(oracle),
-        cautious_(cautious),
+        via_temporary_(via_temporary),
         demands_(find_demands(source, oracle)),
         tasks_(graph_, oracle),
         contractions_{graph_, inlined_, tasks_, limits, oracle} {
     for (const Node& node : source.nodes) {
       if (node.kind == Kind::Reduce)
         reductions_.insert(key(node, sym::product(node.shape), source));
-      if (node.kind == Kind::Contract && limits.stores_bytes_deep) ask_for_deep_bytes(node);
+      if (node.kind == Kind::Contract && limits.stores_bytes_depth_major)
+        ask_for_depth_major_bytes(node);
     }
     for (const ir::Update& update : source.updates) {
       Value base = update.value;
@@ -127,7 +128,8 @@ class Materialiser {
     if (is_stored(node) || node.kind == Kind::Call || ir::is_plain_view(node) || node.streamed)
       return kept;
     const Inlined& in = inlined_[kept];
-    // Just over 1, as it is a sum of fractions. A broadcast value is small, so it stays in cache.
+    // The bound is just over 1, since the count is a sum of rounded fractions. A broadcast value is
+    // small, so it stays in cache.
     const bool repeats = demand.evaluations > 1.01;
     const bool is_costly = in.cost > kCheap || (demand.users > 1 && in.full_reads > 1) ||
                            (demand.users > 1 && in.ops > 4 * kCheap);
@@ -164,8 +166,8 @@ class Materialiser {
   /// that of its image. The other is then stored in the same order, if it lies in another.
   void order_depth(Node& contract) {
     if (contract.dims.size() < 2) return;
-    const auto elements = [&](Value v) { return typical(sym::product(graph_[v].shape), oracle_); };
-    // They overlap, or else they step through an axis of the image in two.
+    const auto elements = [&](Value v) { return estimate(sym::product(graph_[v].shape), oracle_); };
+    // A view holds windows if it overlaps itself, or if two of its axes index one of the image's.
     const auto is_windows = [&](Value v) {
       const auto has_two_axes = [](const Expr& e) {
         return std::ranges::count(e.symbols(), sym::Symbol::Kind::Loop, &sym::Symbol::kind) > 1;
@@ -204,7 +206,7 @@ class Materialiser {
 
   /// Should an operand of bytes be stored, and nothing else care how, its depth is its fastest
   /// axis.
-  void ask_for_deep_bytes(const Node& contract) {
+  void ask_for_depth_major_bytes(const Node& contract) {
     if (contract.dims.size() != 1) return;
     for (const Value operand : contract.operands) {
       const Node& node = source_[operand];
@@ -228,7 +230,7 @@ class Materialiser {
     return true;
   }
 
-  /// A copy that all who need one share.
+  /// A stored copy of the value, shared by all the users that need one.
   Value held(Value value) {
     if (const auto found = held_.find(value); found != held_.end()) return found->second;
     const Value copy = store(value, {});
@@ -271,7 +273,7 @@ class Materialiser {
 
   /// Adds a Reduce or a Scan, in several steps if that is better.
   Value reduce(Node node) {
-    // The loop order is only known for a node that is in the graph, so it goes in on trial.
+    // The loop order is only known for a node that is in the graph, so it is added for now.
     const Value trial = graph_.add(node);
     inlined_.emplace_back();
     result_.ops.push_back(0);
@@ -297,18 +299,18 @@ class Materialiser {
     const bool reuses =
         (in_place_.contains(v) && taken_.contains(own) && demands_[base].outputs.empty()) ||
         is_spare;
-    if (!reuses || cautious_.contains(v)) {
+    if (!reuses || via_temporary_.contains(v)) {
       node.operands[0] = unfrozen(store(own, demands_[v].strides.value_or(std::vector<Expr>())));
     }
     return overwrite(std::move(node), v);
   }
 
   /// Adds a Scatter, in the memory of its base.
-  Value overwrite(Node node, Value culprit) {
+  Value overwrite(Node node, Value source_node) {
     const Value base = node.operands[0];
     node.strides = graph_[base].strides;
     const Value value = add(std::move(node));
-    result_.overwrites.push_back({value, graph_[value].operands[0], culprit});
+    result_.overwrites.push_back({value, graph_[value].operands[0], source_node});
     if (taken_.contains(base)) taken_.insert(value);
     return value;
   }
@@ -351,10 +353,10 @@ class Materialiser {
     Value value = moved_[update.value], base = value;
     while (graph_[base].kind == Kind::Scatter) base = graph_[base].operands[0];
     if (base == input) return;
-    const bool is_cautious = cautious_.contains(original);
-    if (is_cautious) value = store(value, {}, true);
+    const bool needs_temporary = via_temporary_.contains(original);
+    if (needs_temporary) value = store(value, {}, true);
     result_.overwrites.push_back(
-        {unfrozen(store(value, graph_[input].strides)), input, is_cautious ? -1 : original});
+        {unfrozen(store(value, graph_[input].strides)), input, needs_temporary ? -1 : original});
   }
 
   Value add(Node node) {
@@ -396,7 +398,7 @@ class Materialiser {
   const ir::Graph& source_;
   const Limits& limits_;
   sym::Oracle& oracle_;
-  const std::set<Value>& cautious_;
+  const std::set<Value>& via_temporary_;
   std::vector<Demand> demands_;
   std::set<std::pair<uint64_t, uint64_t>> reductions_;  // elements visited and results, hashed
   std::set<Value> in_place_;  // scatters on the way from an input to its own update
@@ -415,8 +417,8 @@ class Materialiser {
 }  // namespace
 
 Materialised materialise(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle,
-                         const std::set<Value>& cautious) {
-  return Materialiser(graph, limits, oracle, cautious).run();
+                         const std::set<Value>& via_temporary) {
+  return Materialiser(graph, limits, oracle, via_temporary).run();
 }
 
 }  // namespace fusile::fusion

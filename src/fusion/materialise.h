@@ -11,9 +11,9 @@ namespace fusile::fusion {
 /// A value that takes over the memory of another, which can then no longer be read.
 struct Overwrite {
   Value by, of;
-  /// The node of the source graph to add to `cautious` if this overwrite proves unsafe. -1 if the
-  /// overwrite is safe as long as it comes last, in a kernel of its own.
-  Value culprit;
+  /// The node of the source graph to add to `via_temporary` if this overwrite proves unsafe. -1 if
+  /// the overwrite is safe as long as it comes last, in a kernel of its own.
+  Value source_node;
 };
 
 struct Materialised {
@@ -28,8 +28,8 @@ struct Materialised {
   std::vector<int> ops;
 };
 
-/// Scatters and updated inputs that are in `cautious` go through a temporary.
+/// Scatters and updated inputs that are in `via_temporary` go through a temporary.
 Materialised materialise(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle,
-                         const std::set<Value>& cautious);
+                         const std::set<Value>& via_temporary);
 
 }  // namespace fusile::fusion

@@ -61,7 +61,7 @@ bool is_worth_nesting(ir::Shape shape, const std::vector<Expr>& reuses, const Li
                       sym::Oracle& oracle) {
   if (reuses.size() > kMostUses || shape.size() < 2) return false;
   std::ranges::stable_sort(shape, std::greater(),
-                           [&](const Expr& e) { return typical(e, oracle); });
+                           [&](const Expr& e) { return estimate(e, oracle); });
   const auto is_at_most = [&](const Expr& a, const Expr& b) {
     return oracle.ask(sym::at_most(a, b));
   };

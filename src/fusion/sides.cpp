@@ -41,8 +41,8 @@ std::optional<Sides> sides_of(const ir::Graph& graph, const Tasks& tasks, const 
     sides.words += ir::bytes(node.dtype) / 4;
     sides.depth = sides.depth + depth_of(graph, node);
     for (const Role role : {Role::Row, Role::Column}) {
-      const double length = typical(count(loops[role]), oracle);
-      if (length < typical(extent_of(graph, node, role), oracle))
+      const double length = estimate(count(loops[role]), oracle);
+      if (length < estimate(extent_of(graph, node, role), oracle))
         sides.shortest_slice = std::min(length, sides.shortest_slice.value_or(length));
     }
   }

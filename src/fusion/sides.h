@@ -16,7 +16,8 @@ struct Sides {
   bool has_frozen_operand = false;
   /// Whether the contraction is streamed, and whether its softmaxes are the columns.
   bool streams = false, streams_columns = false;
-  /// The typical length of the shortest side that covers only a slice of a contraction's full side.
+  /// The estimated length of the shortest side that covers only a slice of a contraction's full
+  /// side.
   std::optional<double> shortest_slice;
 };
 

@@ -214,12 +214,12 @@ class Streamer {
   }
 
   /// `number` where the maximum is minus infinity (a fully masked row), and `otherwise` elsewhere.
-  Value unless_blind(Value peak, double number, Value otherwise) {
+  Value unless_fully_masked(Value peak, double number, Value otherwise) {
     const auto constant = [&](Value like, double value) {
       return to_.fill(to_[like].shape, ir::Literal::of(to_[like].dtype, value));
     };
-    const Value is_blind = map(Op::Eq, {peak, constant(peak, -HUGE_VAL)}, ir::DType::Bool);
-    return map(Op::Where, {is_blind, constant(otherwise, number), otherwise});
+    const Value is_fully_masked = map(Op::Eq, {peak, constant(peak, -HUGE_VAL)}, ir::DType::Bool);
+    return map(Op::Where, {is_fully_masked, constant(otherwise, number), otherwise});
   }
 
   Value fold(Value reduction) {
@@ -251,7 +251,7 @@ class Streamer {
     if (!contract_.index.empty())
       index.insert(index.begin(), ir::axis(contract_.dims[0]) / contract_.index[0]);
     const Value so_far = view(fold(v), node.shape, index);
-    return with_folds_[v] = unless_blind(so_far, 0, so_far);
+    return with_folds_[v] = unless_fully_masked(so_far, 0, so_far);
   }
 
   bool is_rescaled(Value reduction) {
@@ -267,7 +267,7 @@ class Streamer {
     const Value peaks = totals_[*peak_], peak = to_.reduce(Op::Max, peaks, {0});
     const ir::Shape runs = to_[peaks].shape;
     const Value all = view(peak, runs, ir::without(ir::identity_index(runs), {0}));
-    const Value factors = map(Op::Exp, {map(Op::Sub, {peaks, unless_blind(all, 0, all)})});
+    const Value factors = map(Op::Exp, {map(Op::Sub, {peaks, unless_fully_masked(all, 0, all)})});
     const auto weighted = [&](Value parts) {
       const Value factor = cast(spread(factors, ir::Shape(to_[parts].shape)), to_[parts].dtype);
       return to_.reduce(Op::Add, map(Op::Mul, {parts, factor}), {0});
@@ -280,11 +280,13 @@ class Streamer {
   }
 
   /// The value of the program's exp(x - m) where the maximum is minus infinity.
-  double blind() const { return is_guarded_ ? 0 : NAN; }
+  double fully_masked_result() const { return is_guarded_ ? 0 : NAN; }
 
   Value total(Value reduction) {
     const Value plain = totals_[reduction];
-    return is_rescaled(reduction) ? unless_blind(totals_[*peak_], blind(), plain) : plain;
+    return is_rescaled(reduction)
+               ? unless_fully_masked(totals_[*peak_], fully_masked_result(), plain)
+               : plain;
   }
 
   /// Rebuilds a value that is invariant along the depth in the result's shape.
@@ -304,7 +306,7 @@ class Streamer {
 
   Value finish(Value sums) {
     const ir::DType dtype = contract_.dtype;
-    Value result = unless_blind(for_result(*peak_), blind(), sums);
+    Value result = unless_fully_masked(for_result(*peak_), fully_masked_result(), sums);
     for (auto [node, main] : moved_out_) {
       for (size_t i = 0; i < node.operands.size(); ++i) {
         const Value own = i == main ? result : for_result(node.operands[i]);
@@ -335,7 +337,7 @@ class Streamer {
     is_streamed_ = false;
     std::set<Value> changed;
     for (const auto& [view, reduction] : operand_.reductions) {
-      to_.move_again(reduction.source, to_.reshape(total(view), source_[reduction.source].shape));
+      to_.remap(reduction.source, to_.reshape(total(view), source_[reduction.source].shape));
       changed.insert(reduction.source);
     }
     for (Value v = *changed.begin() + 1; v < value_; ++v) {
@@ -346,7 +348,7 @@ class Streamer {
         continue;
       }
       for (Value& operand : node.operands) operand = to_.moved(operand);
-      to_.move_again(v, to_.add(std::move(node)));
+      to_.remap(v, to_.add(std::move(node)));
       changed.insert(v);
     }
   }

@@ -81,7 +81,7 @@ bool is_stored(const ir::Node& node) {
 
 bool is_partial(const ir::Node& node) { return node.kind == Kind::Reduce && !node.index.empty(); }
 
-double typical(const Expr& e, const sym::Oracle& oracle) {
+double estimate(const Expr& e, const sym::Oracle& oracle) {
   const auto value = [&](Symbol s) { return std::max<int64_t>(std::abs(oracle.hint(s)), 2); };
   return std::abs(static_cast<double>(sym::evaluate(e, value)));
 }
@@ -151,7 +151,7 @@ Loops Tasks::ordered_by(const Expr& offset, Loops loops) const {
         stride ? *stride : sym::substitute(plain, var, kSteps) - sym::substitute(plain, var, 0);
     if (moved == 0 || moved.varies()) continue;
     places.push_back(i);
-    ranked.emplace_back(-typical(moved, oracle_) / (stride ? 1 : kSteps), loops[i]);
+    ranked.emplace_back(-estimate(moved, oracle_) / (stride ? 1 : kSteps), loops[i]);
   }
   std::ranges::stable_sort(ranked, {}, &std::pair<double, Loop>::first);
   for (size_t i = 0; i < places.size(); ++i) loops[places[i]] = ranked[i].second;

@@ -97,6 +97,6 @@ class Tasks {
 
 /// Estimates the magnitude of `e` in this call, for ranking strides and element counts. Sizes of 0
 /// and 1 count as 2, since they would cause ties. The result affects only speed.
-double typical(const Expr& e, const sym::Oracle& oracle);
+double estimate(const Expr& e, const sym::Oracle& oracle);
 
 }  // namespace fusile::fusion

@@ -27,7 +27,7 @@ class Rewriter {
 
   /// Remaps a source node that has already been moved, so that its later users and the outputs get
   /// `to`.
-  void move_again(Value value, Value to) { moved_[value] = to; }
+  void remap(Value value, Value to) { moved_[value] = to; }
 
   Value add(Node node);
   // These carry the origin of the node that is being replaced.

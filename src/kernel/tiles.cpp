@@ -188,7 +188,7 @@ class Finder {
   void add_cross_sums(Contraction& c, const Side& rows) {
     c.cross_sums = kernel_.cross_sums;
     c.a.matrix.reset();
-    c.a.is_deep = true;
+    c.a.is_depth_major = true;
     std::vector<Id> conditions = conditions_around(c.a.value);
     for (const CrossSum& cross : c.cross_sums) {
       for (const Id sum : contractions_in(cross.effect.value)) {
@@ -222,9 +222,9 @@ class Finder {
     for (const Id sum : contractions_in(value))
       operand.nested.push_back(describe(sum, side, {depth}));
     operand.mask = mask_of(conditions_around(value), side, depth);
-    operand.is_deep = side.empty() || !operand.nested.empty() ||
-                      (operand.matrix && operand.matrix->depth_stride == 1) ||
-                      !runs_along(value, side.back(), depth);
+    operand.is_depth_major = side.empty() || !operand.nested.empty() ||
+                             (operand.matrix && operand.matrix->depth_stride == 1) ||
+                             !runs_along(value, side.back(), depth);
     return operand;
   }
 

@@ -34,7 +34,7 @@ struct Operand {
   std::optional<Matrix> matrix;     // or else it has to be computed
   std::vector<Contraction> nested;  // with this operand's side as rows, and its depth as columns
   /// Whether its loads are mostly contiguous along the depth (K-major), rather than along its side.
-  bool is_deep = true;
+  bool is_depth_major = true;
   /// Found only for operands with nested contractions. A bound uses an axis of the side only if
   /// that is the side's one axis.
   Mask mask{};

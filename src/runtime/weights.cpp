@@ -44,7 +44,7 @@ class Preparer {
     }
     std::erase_if(wanted_, [&](int buffer) { return !plan.buffers[buffer].is_frozen(); });
     for (const int buffer : wanted_) {
-      if (origins_.contains(buffer)) still_to_keep_ += bytes_of(buffer) + kBufferAlignment;
+      if (origins_.contains(buffer)) bytes_left_ += bytes_of(buffer) + kBufferAlignment;
     }
   }
 
@@ -96,12 +96,12 @@ class Preparer {
   std::shared_ptr<void> allocate_to_keep(size_t bytes) {
     const size_t whole = (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
     if (whole > room_) {
-      room_ = std::max(whole, std::min(kSlabBytes, still_to_keep_));
+      room_ = std::max(whole, std::min(kSlabBytes, bytes_left_));
       slab_ = allocate(room_);
       next_ = static_cast<char*>(slab_.get());
     }
     room_ -= whole;
-    still_to_keep_ -= std::min(whole, still_to_keep_);
+    bytes_left_ -= std::min(whole, bytes_left_);
     count(Stat::FrozenBytes, static_cast<int64_t>(bytes));
     return {std::exchange(next_, next_ + whole), [slab = slab_, bytes](void*) mutable {
               slab.reset();
@@ -142,7 +142,7 @@ class Preparer {
   std::set<int> wanted_;
   std::shared_ptr<void> slab_;
   char* next_ = nullptr;
-  size_t room_ = 0, still_to_keep_ = 0;
+  size_t room_ = 0, bytes_left_ = 0;
 };
 
 }  // namespace

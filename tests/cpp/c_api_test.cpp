@@ -1,4 +1,5 @@
-// <fusile/runtime.h> through the shared library, on the model of tests/python/small_model.py.
+// <fusile/runtime.h> through the shared library, on the model of
+// tests/python/support/small_model.py.
 #include <fusile/runtime.h>
 #include <gtest/gtest.h>
 

@@ -82,9 +82,9 @@ TEST_F(Product, ReadsMatricesInPlaceAndComputesTheRest) {
   sym::Oracle oracle({});
   const Contraction found = find_tiles(kernel, oracle).value().contractions.at(0);
   EXPECT_FALSE(found.a.matrix);
-  EXPECT_TRUE(found.a.is_deep);
+  EXPECT_TRUE(found.a.is_depth_major);
   EXPECT_EQ(found.b.matrix.value().depth_stride, Expr(5));
-  EXPECT_FALSE(found.b.is_deep);
+  EXPECT_FALSE(found.b.is_depth_major);
 }
 
 }  // namespace

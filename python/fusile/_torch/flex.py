@@ -73,10 +73,10 @@ def written_out(
         modified = _at_every_score(score_mod, scores, scores, *score_mod_buffers)
         scores = modified.to(wide).where(is_seen, -math.inf)
         most = scores.detach().amax(-1, keepdim=True)
-        is_blind = most == -math.inf
-        exponentials = (scores - most.masked_fill(is_blind, 0)).exp()
+        is_fully_masked = most == -math.inf
+        exponentials = (scores - most.masked_fill(is_fully_masked, 0)).exp()
         total = exponentials.sum(-1, keepdim=True)
-        safe_total = total.masked_fill(is_blind, 1)
+        safe_total = total.masked_fill(is_fully_masked, 1)
         output = (exponentials / safe_total).to(dtype) @ value.to(dtype)
     laid_out = output.permute(order).contiguous().permute([order.index(dim) for dim in range(4)])
     in_base_2 = (x.squeeze(-1) / math.log(2) for x in (most + safe_total.log(), most))

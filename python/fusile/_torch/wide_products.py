@@ -70,12 +70,12 @@ def _write_out(softmax: fx.Node) -> None:
     most = call(aten.amax.default, wide, [dim], True)
     is_safe = softmax.target is aten._safe_softmax.default  # A row of minus infinity gives zeros.
     if is_safe:
-        is_blind = call(aten.eq.Scalar, most, -math.inf)
-        most = call(aten.masked_fill.Scalar, most, is_blind, 0)
+        is_fully_masked = call(aten.eq.Scalar, most, -math.inf)
+        most = call(aten.masked_fill.Scalar, most, is_fully_masked, 0)
     weights = call(aten.exp.default, call(aten.sub.Tensor, wide, most))
     scale = call(aten.reciprocal.default, call(aten.sum.dim_IntList, weights, [dim], True))
     if is_safe:
-        scale = call(aten.masked_fill.Scalar, scale, is_blind, 0)
+        scale = call(aten.masked_fill.Scalar, scale, is_fully_masked, 0)
     softmax.target = aten._to_copy.default
     softmax.args = (call(aten.mul.Tensor, weights, scale),)
     softmax.kwargs = {"dtype": result.dtype, "memory_format": torch.contiguous_format}

@@ -137,20 +137,20 @@ class BlockedProduct {
       : product_(product),
         scratch_(*reinterpret_cast<Scratch*>(scratch)),
         has_copy_(PackedMatrix<D>::serves(product)),
-        flipped_(kSame<A, B> && !has_copy_ && flipping_pays(product)),
-        a_(Operand<D>::template of<A>(flipped_ ? product.b : product.a)),
-        b_(Operand<D>::template of<B>(flipped_ ? product.a : product.b)),
+        transposed_(kSame<A, B> && !has_copy_ && transposing_pays(product)),
+        a_(Operand<D>::template of<A>(transposed_ ? product.b : product.a)),
+        b_(Operand<D>::template of<B>(transposed_ ? product.a : product.b)),
         copy_(product.copy, b_),
         is_deep_(a_.stride != 1 || a_.depth_stride == 1 || D::kBias != 0),
         packs_a_(sizeof(A) != sizeof(typename D::Term) || product.depth % kTerms != 0 ||
                  (is_deep_ ? a_.depth_stride != 1 : kTerms > 1 || !a_.is_cached)),
-        packs_b_(!kSame<B, W> || flipped_ || b_.stride != 1 || !b_.is_cached),
+        packs_b_(!kSame<B, W> || transposed_ || b_.stride != 1 || !b_.is_cached),
         words_(block_words(product)) {}
 
   void run() {
     constexpr i64 kWidest = kStretchRowBytes / sizeof(T);
-    const i64 all_rows = flipped_ ? product_.columns : product_.rows;
-    const i64 all_columns = flipped_ ? product_.rows : product_.columns;
+    const i64 all_rows = transposed_ ? product_.columns : product_.rows;
+    const i64 all_columns = transposed_ ? product_.rows : product_.columns;
     i64 block_limit = lesser(kBlockBytes / sizeof(W) / words_, kWidest);
     // A single band uses each panel only once. So a block is one panel, and the next is prefetched
     // meanwhile.
@@ -178,7 +178,7 @@ class BlockedProduct {
   // Where both operands are contiguous along the depth, as in a linear layer, only the one on the
   // right is transposed. It pays to compute the transposed product if that saves more packing than
   // it spends on transposing the results.
-  static bool flipping_pays(const Product& product) {
+  static bool transposing_pays(const Product& product) {
     if (product.b.depth_stride != 1 || product.b.stride == 1) return false;
     return (product.columns - product.rows) * (product.depth / kTerms) >
            product.rows * product.columns;
@@ -291,7 +291,7 @@ class BlockedProduct {
                  : Panel<W>{static_cast<const W*>(b_.from(band.column, k).data), b_.depth_stride};
     const i64 run = kSame<A, f32> ? even_part(words, kLongestRun, 1) : words;
     if constexpr (D::kBias != 0) find_starts(a.data, a.pitch, band.rows, words);
-    bool is_last = k + depth == product_.depth, is_kept = flipped_ || depth < product_.depth;
+    bool is_last = k + depth == product_.depth, is_kept = transposed_ || depth < product_.depth;
     const bool is_direct = !is_kept && !product_.epilogue;
     const auto multiply = [&](i64 m, i64 n, T* to, i64 pitch) FS_LAMBDA {
       const i64 rows = lesser(kTileRows, band.rows - m);
@@ -321,7 +321,7 @@ class BlockedProduct {
       for (i64 m = 0; m < band.rows; m += kTileRows) {
         for (i64 n = 0; n < band.columns; n += P) {
           multiply(m, n, sums + n * kBand + m * P, P);
-          if (is_last && !flipped_) finish(product_, region(m, n, P), sums + n * kBand + m * P);
+          if (is_last && !transposed_) finish(product_, region(m, n, P), sums + n * kBand + m * P);
         }
       }
     } else {
@@ -336,10 +336,10 @@ class BlockedProduct {
         }
       }
     }
-    if (is_last && flipped_) finish_flipped(band, sums);
+    if (is_last && transposed_) finish_transposed(band, sums);
   }
 
-  void finish_flipped(const Region& band, const T* sums) {
+  void finish_transposed(const Region& band, const T* sums) {
     for (i64 n = 0; n < band.columns; n += P) {
       for (i64 m = 0; m < band.rows; m += P) {
         Region part = {band.column + n, band.row + m, lesser(P, band.columns - n),
@@ -355,7 +355,8 @@ class BlockedProduct {
   const Product& product_;
   Scratch& scratch_;
   const bool has_copy_;
-  const bool flipped_;  // The operands and regions below are then those of the transposed product.
+  const bool
+      transposed_;  // The operands and regions below are then those of the transposed product.
   const Operand<D> a_, b_;
   const PackedMatrix<D> copy_;
   // Whether the register tile reads A with each row's words contiguous, or else with the rows

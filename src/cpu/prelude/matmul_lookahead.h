@@ -17,12 +17,13 @@ class Lookahead {
 
   template <class D>
   Lookahead(const Operand<D>& operand, i64 extent, i64 depth, i64 turns) {
-    const bool is_deep = operand.depth_stride == 1;
-    if (operand.is_cached || (!is_deep && operand.stride != 1)) return;
+    const bool is_depth_major = operand.depth_stride == 1;
+    if (operand.is_cached || (!is_depth_major && operand.stride != 1)) return;
     run_ = static_cast<const char*>(operand.data);
-    stride_ = (is_deep ? operand.stride : operand.depth_stride) * operand.bytes;
-    run_bytes_ = parts_of((is_deep ? depth : extent) * operand.bytes + u64(run_) % 64, 64) * 64;
-    runs_ = is_deep ? extent : depth;
+    stride_ = (is_depth_major ? operand.stride : operand.depth_stride) * operand.bytes;
+    run_bytes_ =
+        parts_of((is_depth_major ? depth : extent) * operand.bytes + u64(run_) % 64, 64) * 64;
+    runs_ = is_depth_major ? extent : depth;
     pace_ = parts_of(runs_ * run_bytes_, turns * 64) * 64;
   }
 

@@ -150,11 +150,11 @@ FS_OUTLINE void copy_transposing(Word* to, i64 pitch, const Lines from) {
   }
 }
 
-// Packs `extent` rows of A, or columns of B, each `depth` long. With `is_deep`, each becomes one
-// line of words. Without it, each line has one word from every row or column.
+// Packs `extent` rows of A, or columns of B, each `depth` long. With `is_depth_major`, each becomes
+// one line of words. Without it, each line has one word from every row or column.
 template <class D, class S>
 FS_OUTLINE void pack(typename D::Word* to, i64 pitch, Matrix from, i64 extent, i64 depth,
-                     bool is_deep) {
+                     bool is_depth_major) {
   using Term = typename D::Term;
   constexpr i64 N = kWidth<typename D::Word>, T = D::kTerms;
   const S* const data = static_cast<const S*>(from.data);
@@ -162,18 +162,18 @@ FS_OUTLINE void pack(typename D::Word* to, i64 pitch, Matrix from, i64 extent, i
     keeps_lines ? copy_lines(to, pitch, lines) : copy_transposing(to, pitch, lines);
   };
   if (from.depth_stride == 1)
-    return copy(DeepLines<D, S>{data, from.stride, extent, depth}, is_deep);
+    return copy(DeepLines<D, S>{data, from.stride, extent, depth}, is_depth_major);
   if (from.stride == 1)
-    return copy(wide_lines<D>(data, from.depth_stride, depth, extent), !is_deep);
+    return copy(wide_lines<D>(data, from.depth_stride, depth, extent), !is_depth_major);
 
-  const i64 lines = is_deep ? extent : parts_of(depth, T),
-            words = is_deep ? parts_of(depth, T) : extent;
+  const i64 lines = is_depth_major ? extent : parts_of(depth, T),
+            words = is_depth_major ? parts_of(depth, T) : extent;
   for (i64 line = 0; line < lines; ++line)
     __builtin_memset(to + line * pitch, 0, parts_of(words, N) * kVectorBytes);
   for (i64 i = 0; i < extent; ++i) {
     for (i64 k = 0; k < depth; ++k) {
       Term* const word =
-          reinterpret_cast<Term*>(to + (is_deep ? i * pitch + k / T : k / T * pitch + i));
+          reinterpret_cast<Term*>(to + (is_depth_major ? i * pitch + k / T : k / T * pitch + i));
       store<1>(word + k % T,
                cast<Term, S>(load<1>(data + i * from.stride + k * from.depth_stride)));
     }
@@ -196,8 +196,9 @@ struct Operand : Matrix {
     moved.data = static_cast<const char*>(data) + (i * stride + k * depth_stride) * bytes;
     return moved;
   }
-  void pack_into(typename D::Word* to, i64 pitch, i64 extent, i64 depth, bool is_deep) const {
-    packer(to, pitch, *this, extent, depth, is_deep);
+  void pack_into(typename D::Word* to, i64 pitch, i64 extent, i64 depth,
+                 bool is_depth_major) const {
+    packer(to, pitch, *this, extent, depth, is_depth_major);
   }
   // Packs up to one panel of columns, in the layout that a register tile reads.
   __attribute__((noinline)) void pack_panel(typename D::Word* to, i64 columns, i64 depth) const {

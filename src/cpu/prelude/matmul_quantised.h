@@ -283,7 +283,7 @@ class DecodingProduct {
 
 // Writes `depth` terms as a panel of a PackedCopy, each rounded to T.
 template <class D, class T, class Panel>
-FS_OUTLINE void expand_panel(Panel b, i64 depth, typename D::Word* to) {
+FS_OUTLINE void dequantise_panel(Panel b, i64 depth, typename D::Word* to) {
   constexpr int N = Panel::N, P = Panel::P;
   for (i64 k = 0; k < depth; k += kQuantisedChunk, b.next_chunk()) {
     for (int v = 0; v < kTileVectors; ++v) {
@@ -350,7 +350,7 @@ static void multiply_quantised_by_floats(const QuantisedProduct& product, char* 
       part.adds = product.adds || k > 0;
       for (i64 i = 0; i < part.columns; i += P) {
         const Panel b(product.quantised, product.first_column + n + i, product.first_term + k);
-        expand_panel<D, T>(b, part.depth, expanded + i / P * pitch);
+        dequantise_panel<D, T>(b, part.depth, expanded + i / P * pitch);
       }
       product.dense(part, scratch);
     }

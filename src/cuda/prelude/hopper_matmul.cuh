@@ -8,7 +8,7 @@
 // A kernel supplies a Tiling: kRows, kColumns, kDepth, kStages, kElects, whether A and B are
 // contiguous along the depth (kADeep, kBDeep), `multiply`, which is one wgmma instruction, and:
 //
-//   kTakesTurns  Two consumers take the block's tiles alternately, so that one multiplies while
+//   kPingPong  Two consumers take the block's tiles alternately, so that one multiplies while
 //                the other is in its epilogue.
 //   kMulticast   This many blocks have vertically adjacent tiles. Each fetches part of B for all,
 //                so a pipeline stage is empty only once all of their consumers have released it.
@@ -33,18 +33,18 @@ constexpr int kSlabBytes = 16 * kRowBytes;    // buffers a warp's results for a 
 constexpr int kPartColumns = 64, kPairs = 16;
 
 // The wgmma descriptor for one quarter of a pipeline stage's depth, of the operand at `address`.
-template <bool kDeep>
+template <bool kDepthMajor>
 FS_INLINE u64 describe(u32 address, int quarter) {
   constexpr u64 kSwizzled = u64(1) << 62, kGroupStride = u64(kGroupBytes / 16) << 32;
-  constexpr u32 kSquareStride = (kDeep ? 1 : kSquareBytes / 16) << 16;
-  const u32 start = (address & 0x3ffff) / 16 + quarter * (kDeep ? 2 : kRowBytes);
+  constexpr u32 kSquareStride = (kDepthMajor ? 1 : kSquareBytes / 16) << 16;
+  const u32 start = (address & 0x3ffff) / 16 + quarter * (kDepthMajor ? 2 : kRowBytes);
   return kSwizzled | kGroupStride | (kSquareStride + start);
 }
 
 template <class Tiling>
 class Block {
   static constexpr int kSharers = Tiling::kRows / 64;  // the consumers of one tile
-  static constexpr int kConsumers = kSharers + Tiling::kTakesTurns, kStages = Tiling::kStages;
+  static constexpr int kConsumers = kSharers + Tiling::kPingPong, kStages = Tiling::kStages;
   static constexpr int kMulticast = Tiling::kMulticast, kSplits = Tiling::kSplits;
   static constexpr int kCluster = kMulticast * kSplits;
   static constexpr int kABytes = Tiling::kRows * kRowBytes;
@@ -64,7 +64,7 @@ class Block {
         full(stage).init(1);
         empty(stage).init(4 * kSharers * kMulticast);
       }
-      if constexpr (Tiling::kTakesTurns) {
+      if constexpr (Tiling::kPingPong) {
         turn(0).init(4);
         turn(1).init(4);
       }
@@ -184,7 +184,7 @@ class Block {
   static FS_INLINE bool is_leader() { return Tiling::kElects ? elect() : threadIdx.x % 32 == 0; }
 
   FS_INLINE u32 consumer() const { return warp_ / 4 - 1; }
-  FS_INLINE bool takes_turns() const { return Tiling::kTakesTurns && is_consumer(); }
+  FS_INLINE bool takes_turns() const { return Tiling::kPingPong && is_consumer(); }
 
   FS_INLINE Barrier full(u32 stage) const { return {memory_ + kBarriers + stage * 16}; }
   FS_INLINE Barrier empty(u32 stage) const { return {full(stage).address + 8}; }
@@ -199,7 +199,7 @@ class Block {
   // Skips the pipeline stages of the other consumer's tile, once that consumer has seen them all
   // fill. Only the first consumer's first tile has nothing to skip.
   FS_INLINE void await_turn(i32 steps) {
-    if constexpr (Tiling::kTakesTurns) {
+    if constexpr (Tiling::kPingPong) {
       const u32 others = consumer() + tiles_++;
       if (others == 0) return;
       turn(consumer()).wait((others - 1) % 2);
@@ -209,7 +209,7 @@ class Block {
   }
 
   FS_INLINE void pass_turn() const {
-    if (Tiling::kTakesTurns && is_leader()) turn(consumer() ^ 1).arrive();
+    if (Tiling::kPingPong && is_leader()) turn(consumer() ^ 1).arrive();
   }
 
   template <class Sum, int N>
@@ -270,11 +270,11 @@ class Block {
   }
 
   // kBlocks blocks want these boxes, and each fetches an equal share of their rows.
-  template <bool kDeep, int kExtent, int kBlocks>
+  template <bool kDepthMajor, int kExtent, int kBlocks>
   FS_INLINE void load(u32 to, Matrix from, i32 first, i32 k) const {
-    const i32 skipped = rank() % kBlocks * ((kDeep ? kExtent : Tiling::kDepth) / kBlocks);
+    const i32 skipped = rank() % kBlocks * ((kDepthMajor ? kExtent : Tiling::kDepth) / kBlocks);
     to += skipped * kRowBytes;
-    if constexpr (kDeep) {
+    if constexpr (kDepthMajor) {
       from.multicast_box<kBlocks>(to, k, first + skipped, full(stage_));
     } else {
 #pragma unroll

@@ -102,10 +102,11 @@ Attended attention(Builder& b, Value query, Value key, Value value, const Attent
   const Heads heads(b, query, key, value, settings);
   const Tensor scores = heads.scores(key), most = heads.fold(Op::Max, scores);
   const Tensor exponentials = map(Op::Exp, {scores - most});
-  const Tensor total = heads.fold(Op::Add, exponentials), is_blind = eq(most, -HUGE_VAL);
-  const Tensor weights = heads.dropped(where(is_blind, 0, exponentials * (1 / total)));
+  const Tensor total = heads.fold(Op::Add, exponentials), is_fully_masked = eq(most, -HUGE_VAL);
+  const Tensor weights = heads.dropped(where(is_fully_masked, 0, exponentials * (1 / total)));
   const Value output = heads.product(weights.value, heads.repeated(value)).like(query);
-  return {output, squeeze(b, where(is_blind, most, most + map(Op::Log, {total})).value, {-1})};
+  return {output,
+          squeeze(b, where(is_fully_masked, most, most + map(Op::Log, {total})).value, {-1})};
 }
 
 // Uses the identity sum(weights * their gradients) = sum(output * its gradient), for each row.

@@ -19,8 +19,8 @@ def softmax(site: Site, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 def safe_softmax(site: Site, x: Tensor, dim: int, dtype: object = None) -> Tensor:
     """A row that is entirely masked gives zeros."""
     x = x.to(site.dtype).wide().at_least_1d()
-    is_blind = x.reduce(Op.Max, [dim], keepdim=True).eq(-math.inf)
-    return where(is_blind, 0, x.apply(Builder.softmax, dim))
+    is_fully_masked = x.reduce(Op.Max, [dim], keepdim=True).eq(-math.inf)
+    return where(is_fully_masked, 0, x.apply(Builder.softmax, dim))
 
 
 @lowers(aten._softmax_backward_data)

@@ -3,7 +3,7 @@
 import textwrap
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "pytorch-ops.md"
+PAGE = Path(__file__).parents[3] / "docs" / "pytorch-ops.md"
 
 _GROUPS = {
     "Arithmetic": """
@@ -98,7 +98,7 @@ CLAIMED = [name for names in _GROUPS.values() for name in names.split()]
 _INTRODUCTION = """\
 # PyTorch ops that fuse
 
-<!-- Written by tests/python/torch_op_list.py. -->
+<!-- Written by tests/python/support/torch_op_list.py. -->
 
 Each op here is tested on PyTorch's own OpInfo samples in float32, bfloat16 and int64, with
 fallbacks off. Ops that PyTorch composes from these fuse too. Names are OpInfo's, with `F` for
@@ -108,7 +108,7 @@ These forms of them are fallbacks: indexing by a boolean mask (`x[mask] = number
 `F.embedding` with `max_norm`, `F.one_hot` without `num_classes`, and `F.grid_sample` in three
 dimensions.
 
-To test them all: `pytest -m slow tests/python/test_torch_ops.py`.
+To test them all: `pytest -m slow tests/python/pytorch/test_torch_ops.py`.
 """
 
 

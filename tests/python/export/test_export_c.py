@@ -12,7 +12,7 @@ import fusile
 from fusile._core import Builder, DType, Exporter, Extent, Op, Port, default_cpu_targets
 
 PREFIX = Path(fusile.__file__).parent
-EXAMPLE = Path(__file__).parents[2] / "examples" / "c"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "c"
 TABLE = np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32)
 SYSTEM_LIBRARIES = r"ld-linux.*|lib(c|m|stdc\+\+|gcc_s|gomp)\.so\.\d+"
 

@@ -169,4 +169,4 @@ def test_gradients_with_symbolic_sizes(name, target):
 
 
 def test_the_page_lists_what_is_tested():
-    assert PAGE.read_text() == page(), "run python tests/python/torch_op_list.py"
+    assert PAGE.read_text() == page(), "run python tests/python/support/torch_op_list.py"

@@ -225,7 +225,7 @@ def test_every_op_refuses_an_operand_that_is_no_value(intruder):
 
 
 def test_the_manual_names_every_op_and_its_example_runs():
-    page = (Path(__file__).parents[2] / "docs" / "nvfuser.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "nvfuser.md").read_text()
     assert {name for name in dir(Operators) if name[0] != "_"} <= set(re.findall(r"\w+", page))
     namespace = {}
     exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], namespace)

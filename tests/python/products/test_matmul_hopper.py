@@ -96,7 +96,7 @@ def test_multicast_reads_b_once_for_two_blocks(hopper, tiling):
     [
         ((40, 72, 1096), "kMulticast = 1, kSplits = 2"),
         ((40, 72, 2056), "kMulticast = 1, kSplits = 4"),
-        ((17100, 72, 8), "kMulticast = 2, kSplits = 1;\n  static constexpr bool kTakesTurns = 1"),
+        ((17100, 72, 8), "kMulticast = 2, kSplits = 1;\n  static constexpr bool kPingPong = 1"),
     ],
 )
 def test_sharing_follows_the_shape(hopper, sizes, choices):

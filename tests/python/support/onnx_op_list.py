@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fusile._onnx import ops
 
-PAGE = Path(__file__).parents[2] / "docs" / "onnx-ops.md"
+PAGE = Path(__file__).parents[3] / "docs" / "onnx-ops.md"
 _GROUPS = {
     "elementwise": "Arithmetic, logic, activations and casts",
     "shapes": "Shapes and constants",
@@ -33,7 +33,8 @@ def page():
     return (
         "# ONNX ops\n\n"
         f"Fusile supports {len(supported())} of the standard ops, in opset 11 and later, with the "
-        "[limits](onnx.md#limits) of\nsome. `python tests/python/onnx_op_list.py` writes this page."
+        "[limits](onnx.md#limits) of\nsome. "
+        "`python tests/python/support/onnx_op_list.py` writes this page."
         f"\n\n| Kind | Ops |\n|---|---|\n{table}"
     )
 

@@ -17,7 +17,7 @@ from benchmarks.__main__ import main
 from benchmarks.worker import Worker
 from benchmarks.workloads import WORKLOADS
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def python(*words):

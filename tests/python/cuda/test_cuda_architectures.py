@@ -6,7 +6,7 @@ import pytest
 from processes import finish, start
 
 SCRIPT = f"""
-sys.path.append({str(Path(__file__).parents[2])!r})
+sys.path.append({str(Path(__file__).parents[3])!r})
 import architectures
 """
 

@@ -11,7 +11,7 @@ from tests.torch_fuzz.check import Data, check
 from tests.torch_fuzz.generate import generate
 from tests.torch_fuzz.shrink import shrink
 
-FOUND = sorted((Path(__file__).parents[1] / "torch_fuzz" / "found").glob("*.py"))
+FOUND = sorted((Path(__file__).parents[2] / "torch_fuzz" / "found").glob("*.py"))
 SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(6, 40))]
 
 

@@ -18,7 +18,7 @@ import pytest
 import torch
 from edge_values import FLOATS, INTEGERS, NAMES, NARROW, TYPES, bits
 
-DRIVERS = Path(__file__).parents[1] / "prelude"
+DRIVERS = Path(__file__).parents[2] / "prelude"
 FLAGS = "-std=c++17 -O2 -ffp-contract=off -fno-math-errno -fwrapv -fno-strict-aliasing -Werror"
 # Each path's architecture, its flags, and the features that a processor needs to run it.
 PATHS = {

@@ -4,7 +4,7 @@ import ast
 import graphlib
 from pathlib import Path
 
-PACKAGE = Path(__file__).parents[2] / "python" / "fusile"
+PACKAGE = Path(__file__).parents[3] / "python" / "fusile"
 
 
 def name_of(path):

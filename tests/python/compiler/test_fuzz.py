@@ -13,7 +13,7 @@ from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
 
 pytestmark = pytest.mark.host_arrays
-FOUND = sorted((Path(__file__).parents[1] / "fuzz" / "found").glob("*.py"))
+FOUND = sorted((Path(__file__).parents[2] / "fuzz" / "found").glob("*.py"))
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -8,7 +8,7 @@ from processes import run
 
 import fusile
 
-SOURCE = Path(__file__).parents[2] / "python"
+SOURCE = Path(__file__).parents[3] / "python"
 # ATen's ops are not meant, although some of their names start with an underscore.
 PRIVATE = re.compile(
     r'\btorch(?!\.ops\.)(\.\w+)*\._[A-Za-z]|from torch\S* import .*\b_[A-Za-z]|attr\("_(?!_|ARRAY)'

@@ -16,7 +16,7 @@ import xxhash
 from fusile import Error, _core
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the stored code is x86's")
-VERSION_1 = Path(__file__).parents[1] / "data" / "version1.fusile"
+VERSION_1 = Path(__file__).parents[2] / "data" / "version1.fusile"
 
 
 def load(path, device=None):

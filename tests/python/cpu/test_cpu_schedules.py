@@ -69,7 +69,7 @@ def test_each_part_of_a_large_row_is_prefetched():
 @pytest.mark.parametrize("isa", ["", "portable"])
 def test_a_piece_of_any_length_ends_on_a_whole_vector(isa):
     script = f"""
-sys.path.append({str(Path(__file__).parents[2])!r})
+sys.path.append({str(Path(__file__).parents[3])!r})
 import numpy as np
 from benchmarks.definitions import PROGRAMS
 definition = PROGRAMS["rope"]().define()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import simulator
 
-PRELUDE = Path(__file__).parents[2] / "src/cuda/prelude"
+PRELUDE = Path(__file__).parents[3] / "src/cuda/prelude"
 # As src/cuda/nvrtc.cpp has them, less those that only save time.
 OPTIONS = [
     "--gpu-architecture=sm_90",

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from processes import run
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 NVRTC_12 = os.environ.get("FUSILE_TEST_NVRTC")
 
 # These check their results, and that ptxas reports no spills and no serialised wgmma.
 SAMPLE = {
-    "test_matmul_hopper.py": [
+    "products/test_matmul_hopper.py": [
         "test_layouts_ragged_with_more_tiles_than_blocks[tn-cuda-sim]",
         "test_other_tilings",
         "test_blocks_and_consumers_that_work_together",
@@ -21,7 +21,7 @@ SAMPLE = {
         "test_results_of_each_width",
         "test_linear_gelu_with_a_residual_fits_the_largest_tile",
     ],
-    "test_cuda_schedules.py": [
+    "cuda/test_cuda_schedules.py": [
         "test_rows_and_columns_at_once",
         "test_sums",
         "test_scans",

@@ -13,7 +13,7 @@ from examples.chat import export_smollm2
 
 # ruff: noqa: F811
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 TINY = networks.Size(layers=2, width=64, heads=4, vocabulary=1000, batch=2, length=32)
 
 
