@@ -37,7 +37,7 @@ def draw(rows: Sequence[Row], path: Path) -> None:
         # On a log scale a bar grows from 1, so that a loss points the other way.
         lengths = [ratio - 1 for ratio in ratios.values()]
         bars = axes.barh(list(ratios), lengths, height, left=1, label=label, color=colour)
-        axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios.values()], padding=2, size=8)
+        axes.bar_label(bars, [f"{ratio:.2f}x" for ratio in ratios.values()], padding=2, size=8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.use_sticky_edges = False

@@ -43,6 +43,11 @@ def _difference(graph: Any, x: Any, times: Any, dim: Any, before: Any, after: An
     )
 
 
+def _running_count(graph: Any, x: Any, dim: Any, dtype: Any) -> Any:
+    """That exporter leaves out the cast of a mask, which is all that transformers sums so."""
+    return graph.op("CumSum", graph.op("Cast", x, to_i=7), dim)  # 7 is int64
+
+
 def write(model: torch.nn.Module, request: torch.Tensor, exporter: str, path: Path) -> None:
     """With a dynamic batch, and for text a dynamic length."""
     with contextlib.redirect_stdout(sys.stderr):
@@ -50,6 +55,7 @@ def write(model: torch.nn.Module, request: torch.Tensor, exporter: str, path: Pa
             torch.onnx.export(exported.traced(model, request), f=path, verbose=False)
             return
         torch.onnx.register_custom_op_symbolic("aten::diff", _difference, 11)
+        torch.onnx.register_custom_op_symbolic("aten::cumsum", _running_count, 11)
         axes = {0: "batch"} if request.is_floating_point() else {0: "batch", 1: "length"}
         example = torch.cat([request[:1]] * 2)
         names = {"input_names": ["x"], "dynamic_axes": {"x": axes}}

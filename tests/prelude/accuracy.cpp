@@ -23,10 +23,12 @@ u64 step, samples;
 template <class T>
 T special_value(int i) {
   constexpr double kValues[] = {
-      0,          1,          2,           0.5,        INFINITY,    NAN,         __FLT_MAX__,
-      0x1p-126,   0x1p-149,   __DBL_MAX__, 0x1p-1074,  88.7228317,  88.7228394,  103.972076,
-      103.972084, 127.999992, 128,         149.999985, 150,         1.57079637,  3.14159274,
-      0x1p18,     262144.031, 0.99999994,  1.00000012, 1 - 0x1p-53, 2 - 0x1p-52, 1e-300};
+      0,           1,           2,           0.5,         INFINITY,      NAN,
+      __FLT_MAX__, 0x1p-126,    0x1p-149,    __DBL_MAX__, 0x1p-1074,     88.7228317,
+      88.7228394,  103.972076,  103.972084,  127.999992,  128,           149.999985,
+      150,         1.57079637,  3.14159274,  0x1p18,      262144.031,    0.99999994,
+      1.00000012,  1 - 0x1p-53, 2 - 0x1p-52, 1e-300,      0x1.895f1cp121};  // where lgamma
+                                                                            // overflows
   constexpr int kCount = sizeof(kValues) / sizeof(double);
   return (i % 2 ? -1 : 1) * kValues[i / 2 % kCount];
 }
@@ -84,7 +86,7 @@ template <class T, class F, class Exact>
 void measure(const char* name, bool sweep, double bound, F f, Exact exact) {
   srand48(1);
   Worst worst;
-  constexpr u64 kSpecialBatches = 13;  // Enough for every pair of special values.
+  constexpr u64 kSpecialBatches = 14;  // Enough for every pair of special values.
   u64 batches = kSpecialBatches + (sweep ? (1ull << 32) / step : samples) / kBatch;
   for (u64 batch = 0; batch < batches; ++batch) {
     T x[kBatch], y[kBatch], got[kBatch];
@@ -93,7 +95,7 @@ void measure(const char* name, bool sweep, double bound, F f, Exact exact) {
       x[i] = special ? special_value<T>(at)
              : sweep ? fs::from_bits<f32>(at * step)
                      : random_value<T>();
-      y[i] = special ? special_value<T>(at / 56) : sweep ? 0 : random_value<T>();
+      y[i] = special ? special_value<T>(at / 58) : sweep ? 0 : random_value<T>();
     }
     evaluate(f, x, y, got, batch < kSpecialBatches || batch % 16 == 0);
     for (int i = 0; i < kBatch; ++i) {

@@ -126,7 +126,6 @@ int main() {
   SWEEP_AGAINST([](double y) { return refine_erfinv(y, fs::erfinv(y)); }, erfinv, INFINITY, kAll);
   SWEEP_AGAINST([](double y) { return refine_erfcinv(y, fs::erfcinv(y)); }, erfcinv, INFINITY,
                 kAll);
-  Sweep(::lgamma, INFINITY)
-      .run(
-          "lgamma", kAll, [](auto x) { return fs::lgamma(x); }, kLeastLgamma);
+  const auto log_gamma = [](auto x) { return fs::lgamma(x); };
+  Sweep(::lgamma, INFINITY).run("lgamma", kAll, log_gamma, kLeastLgamma);
 }

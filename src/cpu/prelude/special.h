@@ -92,7 +92,9 @@ __attribute__((noinline)) X lgamma(X x) {
   X series = mad(horner(inverse * inverse, kStirling), inverse, 0.4189385332046727);
   X result = x < kLarge ? moved : mad(x, slope, mad(slope, -0.5f, series));
   auto exactly = [](auto y) { return kIsF32<X> ? __builtin_lgamma(y) : __builtin_lgammal(y); };
-  return except_where(le(x, fill<X>(kLeast)), x == kInfinity ? x : result, exactly, x);
+  // At the other end, an error of an ulp could decide whether the result overflows.
+  auto is_rare = bit_or(le(x, fill<X>(kLeast)), le(lanes_of<X>(by_type<X>(0x1p121, 0x1p1013)), x));
+  return except_where(is_rare, result, exactly, x);
 }
 
 }  // namespace fs::polynomial
