@@ -355,11 +355,13 @@ def test_accuracy(build):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("column", "path"), [(0, "avx512"), (1, "avx2"), (2, "portable")])
+@pytest.mark.parametrize(("column", "path"), [(0, "avx512"), (0, "avx2"), (1, "portable")])
 def test_documented_bounds_hold_for_every_float(column, path, tmp_path):
-    page = (DRIVERS.parents[1] / "docs" / "numerics.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \| [\d.]+ \|$", page, re.M)
+    page = (DRIVERS.parents[1] / "docs" / "numerics.md").read_text().partition("sampled")[0]
+    rows = re.findall(r"^\| `(\w+)` \| ([\d.]+) \| ([\d.]+) \| [\d.]+ \|$", page, re.M)
     documented = {name: float(bounds[column]) for name, *bounds in rows}
+    if path == "avx512":
+        documented |= {f: float(bound) for f, bound in re.findall(r"`(\w+)` within (\d\.\d)", page)}
     output = Build("g++", path, True, tmp_path).run(DRIVERS / "sweep.cpp").decode()
     errors = {name: float(error) for name, error, _ in map(str.split, output.splitlines())}
     assert {name: math.ceil(10 * error) / 10 for name, error in errors.items()} == documented
