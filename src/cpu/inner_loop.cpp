@@ -16,7 +16,8 @@ using Effects = std::vector<Effect>;
 struct Seam {
   sym::Cond after;
   std::optional<Expr> at;
-  bool is_clamp = false;  // No mask can stand in for it: an access across it is a gather.
+  /// Whether the loop has a clamp. No mask can stand in for that seam: an access across it gathers.
+  bool has_clamp = false;
 };
 
 constexpr int kLineBytes = 64, kLeastStreamedBytes = 16;
@@ -54,7 +55,7 @@ class InnerLoop {
              f_.oracle.exploits(sym::at_most(length, lanes));
     };
     const auto may_be_masked = [&] {
-      return seam && seam->at && !seam->is_clamp && masks_are_cheap();
+      return seam && seam->at && !seam->has_clamp && masks_are_cheap();
     };
     if (fits(width)) {
       const int narrowest = width_ > 0 ? width : length.is_constant() ? 1 : std::max(width / 2, 1);
@@ -111,11 +112,13 @@ class InnerLoop {
       }
     }
     if (seams.empty()) return std::nullopt;
-    return std::ranges::min(seams, {}, [&](const Seam& seam) {
+    Seam best = std::ranges::min(seams, {}, [&](const Seam& seam) {
       if (!seam.at) return int64_t{-1};
       const Expr distance = 2 * *seam.at - twice_middle;
       return distance.varies() ? 0 : std::abs(f_.oracle.hint(distance));
     });
+    best.has_clamp = std::ranges::any_of(seams, &Seam::has_clamp);
+    return best;
   }
 
   /// The part of the loop in which `holds` does, to be run if `is_reached`.
