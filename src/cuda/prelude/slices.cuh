@@ -38,7 +38,8 @@ struct Slice {
       const u32 run = first + threadIdx.x;
       if (first + kThreads > kAll && run >= kAll) break;
       const int line = run / kRuns, start = run % kRuns * kRun;
-      const I left = line < (kDepthMajor ? extent : depth) ? (kDepthMajor ? depth : extent) - start : 0;
+      const I left =
+          line < (kDepthMajor ? extent : depth) ? (kDepthMajor ? depth : extent) - start : 0;
       const int count = left < 0 ? 0 : left < kRun ? left : kRun;
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
                        shared_address(data + line * kPitch + start)),
