@@ -149,4 +149,5 @@ def test_xla_and_the_chart(tmp_path):
 def test_the_tour_runs_each_program_as_one_kernel_without_pytorch():
     hide = "import runpy, sys; sys.modules['torch'] = None"
     lines = python("-c", f"{hide}; runpy.run_path('examples/numpy_tour.py', run_name='__main__')")
-    assert [line.split()[1] for line in lines.splitlines()[4:]] == ["1"] * 6
+    assert [line.split()[1] for line in lines.splitlines()[4:10]] == ["1"] * 6
+    assert "Exported, softmax is a file of" in lines
