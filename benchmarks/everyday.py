@@ -1,7 +1,6 @@
 """Ordinary small programs, at dynamic and at fixed shapes, against eager and Inductor."""
 
 import functools
-import statistics
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from benchmarks import contenders
 from benchmarks.everyday_programs import PROGRAMS
 from benchmarks.jobs import Job, measure_each
 from benchmarks.report import Row
+from benchmarks.speed import mean_of
 from benchmarks.tensors import check
 from benchmarks.timing import Contender, race
 
@@ -85,6 +85,4 @@ def run(options: Namespace) -> Iterator[Row]:
         measured += [] if "error" in row else [row]
         yield row
     if len(measured) > 1:
-        ratios = [key for key in measured[0] if " vs " in key]
-        means = {key: statistics.geometric_mean(row[key] for row in measured) for key in ratios}
-        yield {"program": "geometric mean", **means}
+        yield mean_of(measured, "program")

@@ -73,11 +73,11 @@ def compare(seconds: dict[str, float]) -> Row:
     return times | {f"vs {name}": time / seconds["fusile"] for name, time in others.items()}
 
 
-def mean_of(rows: list[Row]) -> Row:
+def mean_of(rows: list[Row], label: str = "workload") -> Row:
     """The geometric mean of each ratio that every row has."""
     keys = [key for key in rows[0] if "vs " in key and all(key in row for row in rows)]
     means = {key: statistics.geometric_mean(row[key] for row in rows) for key in keys}
-    return {"workload": "geometric mean", **means}
+    return {label: "geometric mean", **means}
 
 
 def for_each(measure: Callable[[str, float, Namespace], Row], options: Namespace) -> Iterator[Row]:

@@ -3,20 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_checks import assert_same, check, compiled, counting, gradients
-
-import fusile
+from torch_checks import assert_same, check, compiled, counting, gradients, source_of
 
 bf16, f64 = torch.bfloat16, torch.float64
 
 
 def randn(*shape, **settings):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)), **settings)
-
-
-def source_of(function, *arguments):
-    torch.compiler.reset()
-    return str(fusile.explain(function, *arguments, dynamic=True))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, f64, torch.int64], ids=str)

@@ -5,20 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 from processes import finish, start
-from torch_checks import assert_same, compiled
-
-import fusile
+from torch_checks import assert_same, compiled, source_of
 
 bf16, f32 = torch.bfloat16, torch.float32
 
 
 def randn(*shape, dtype=f32):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
-
-
-def source_of(function, *arguments):
-    torch.compiler.reset()
-    return str(fusile.explain(function, *arguments, dynamic=True))
 
 
 def check(function, *arguments, sign):

@@ -58,6 +58,11 @@ def check(function, *calls, device="cpu", **settings):
         assert_same(mine, theirs)
 
 
+def source_of(function, *arguments):
+    torch.compiler.reset()
+    return str(fusile.explain(function, *arguments, dynamic=True))
+
+
 def gradients(function, *inputs):
     result = function(*inputs)
     weights = torch.arange(result.numel()).cos().reshape(result.shape).to(result)
