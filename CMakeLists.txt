@@ -43,7 +43,7 @@ fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/coefficients.h ${pr
              ${prelude}/exponential.h ${prelude}/logarithm.h ${prelude}/trigonometric.h
              ${prelude}/special.h ${prelude}/math.h)
 fusile_embed(fusile_core fusile::cpu kPreludeTranspose ${prelude}/transpose.h)
-fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h)
+fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h ${prelude}/matmul_inline.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmulRoutine ${prelude}/matmul_instructions.h
              ${prelude}/matmul_pack.h ${prelude}/matmul_lookahead.h ${prelude}/matmul_copy.h
              ${prelude}/matmul_blocked.h ${prelude}/matmul_streamed.h ${prelude}/matmul_row.h

@@ -144,7 +144,32 @@ class Chooser {
       blocks_.finishes_tiles = true;
       blocks_.rows.block = ceil_div(rows_, kBand) * kBand;
       blocks_.columns.block = ceil_div(columns_, panel) * panel;
+      inline_tile_if_frozen(blocks_.tiles.contractions[0], panel);
     }
+    // The rows of a block's accumulators lie no further apart than they must.
+    if (columns_.is_constant()) {
+      blocks_.columns.block =
+          min(blocks_.columns.block, blocks_.columns.items(columns_) * blocks_.columns.item);
+    }
+  }
+
+  void inline_tile_if_frozen(const Contraction& c, int64_t panel) {
+    const bool has_plain_floats = c.a.dtype == c.dtype && c.b.dtype == c.dtype && is_float(c.dtype);
+    if (!has_plain_floats || !is_all_packed() || c.a.matrix->depth_stride != 1 ||
+        blocks_.tiles.rows.size() != 1 || blocks_.tiles.columns.size() != 1) {
+      return;
+    }
+    const int64_t depth = c.terms.constant_part(), lanes = host_vectors().bytes / bytes(c.dtype);
+    if (depth > tuning().inline_depth || columns_ % lanes != 0 ||
+        oracle_.prefers(sym::equal(rows_, 1))) {
+      return;
+    }
+    blocks_.inlines_tile = true;
+    blocks_.rows.block = 2 * tuning().block_rows;
+    // Only a later block of B is prefetched, and few rows would not hide the wait for a large
+    // first.
+    const Expr vectors = min(rows_, tuning().inline_block_rows) * tuning().inline_vectors_per_row;
+    blocks_.columns.block = named(max(vectors * lanes / (depth * panel), 1), 1) * panel;
   }
 
   /// Fixes the block size of a masked or streamed operand. The depth steps that a block takes can

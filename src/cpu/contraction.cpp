@@ -136,14 +136,13 @@ std::string ContractionWriter::routine_scratch() {
   return format("(char*){}", f_.pointer(*routine_scratch_));
 }
 
-std::string ContractionWriter::call_arguments(const Contraction& c, const Span& rows,
-                                              const Span& columns) {
+void ContractionWriter::define_product(const Contraction& c, const Span& rows,
+                                       const Span& columns) {
   f_.out.line("const matmul::Product product{{}, {}, {}, {}, {}, {}, {}};",
               in_place(c.a.matrix.value(), rows, 0),
               packed_once_.contains(c.sum) ? "{}" : in_place(c.b.matrix.value(), columns, 0),
               f_.print(rows.end - rows.begin), f_.print(columns.end - columns.begin),
               f_.print(c.terms), f_.print(count(rows.side)), packed_copy(c, columns, 0));
-  return format("{}, product, {}", routine(c.a.dtype, c.b.dtype), routine_scratch());
 }
 
 ContractionWriter::Slice ContractionWriter::open_slices(const Contraction& c,

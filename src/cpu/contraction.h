@@ -30,9 +30,12 @@ class ContractionWriter {
   void clear_cross_sums(const kernel::Contraction& contraction);
   void store_cross_sums(const kernel::Contraction& contraction);
 
-  /// The leading arguments of `matmul::multiply`, when both operands are in memory.
-  std::string call_arguments(const kernel::Contraction& contraction, const Span& rows,
-                             const Span& columns);
+  /// Defines `product`, a `matmul::Product` whose operands are both in memory.
+  void define_product(const kernel::Contraction& contraction, const Span& rows,
+                      const Span& columns);
+  /// The names of the shared routine for these types, and of its scratch.
+  std::string routine(ir::DType a, ir::DType b);
+  std::string routine_scratch();
 
  private:
   /// Scratch, in rows that are `pitch` apart.
@@ -97,9 +100,7 @@ class ContractionWriter {
   /// The initialiser of a `matmul::PackedCopy`.
   std::string packed_copy(const kernel::Contraction& contraction, const Span& columns,
                           const Expr& first_term);
-  std::string routine(ir::DType a, ir::DType b);
   std::string shared_routine(const std::string& source);
-  std::string routine_scratch();
 
   Function& f_;
   const std::map<Id, Expr>& keeps_packed_;

@@ -22,9 +22,10 @@ DotInstruction dot_instruction(ir::DType a, ir::DType b) {
 sym::Expr packed_copy_bytes(ir::DType a, ir::DType b, const sym::Expr& columns,
                             const sym::Expr& depth) {
   const ir::DType sum = ir::sum_type(a);
-  const int64_t chunk = panel_columns(sum) * kChunk / dot_instruction(a, b).terms * ir::bytes(sum);
-  const sym::Expr chunks = ceil_div(columns, panel_columns(sum)) * ceil_div(depth, kChunk);
-  return chunks * chunk + ceil_div(chunks, 64) * 64;  // with a flag for each
+  const int64_t term = panel_columns(sum) * ir::bytes(sum) / dot_instruction(a, b).terms;
+  const sym::Expr panels = ceil_div(columns, panel_columns(sum));
+  const sym::Expr flags = panels * ceil_div(depth, kChunk);
+  return panels * ceil_div(depth, 4) * (4 * term) + ceil_div(flags, 64) * 64;
 }
 
 std::string routine_source(ir::DType a, ir::DType b) {

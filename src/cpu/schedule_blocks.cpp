@@ -3,6 +3,7 @@
 #include "cpu/contraction.h"
 #include "cpu/routine.h"
 #include "cpu/schedules.h"
+#include "cpu/tuning.h"
 
 namespace fusile::cpu {
 namespace {
@@ -116,6 +117,7 @@ class Blocks {
     const Span rows = span(tiles_.rows, "block.row", "block.rows", schedule_.rows.block);
     const Span columns =
         span(tiles_.columns, "block.column", "block.columns", schedule_.columns.block);
+    if (schedule_.inlines_tile && write_inline(tiles_.contractions[0], rows, columns)) return;
     if (schedule_.finishes_tiles) return write_with_epilogue(tiles_.contractions[0], rows, columns);
 
     kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
@@ -157,8 +159,34 @@ class Blocks {
     sweep(f_, down, across, stores);
     f_.out.line("return 0;");
     f_.out.close(";");
-    const std::string arguments = writer_.call_arguments(c, rows, columns);
-    f_.out.line("return matmul::multiply<{}>({}, epilogue);", type_name(c.dtype), arguments);
+    writer_.define_product(c, rows, columns);
+    f_.out.line("return matmul::multiply<{}>({}, product, {}, epilogue);", type_name(c.dtype),
+                writer_.routine(c.a.dtype, c.b.dtype), writer_.routine_scratch());
+  }
+
+  /// The epilogue takes one vector of sums. Writes nothing if it needs fewer lanes.
+  bool write_inline(const Contraction& c, const Span& rows, const Span& columns) {
+    const Axis &row = rows.side[0], &column = columns.side[0];
+    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
+    rewrite.replace(c.sum, f_.builder.add({kernel::Instr::Kind::Row, c.dtype}, f_.facts));
+    std::vector<Effect> stores;
+    for (const Effect& store : f_.kernel.stages[0].effects) stores.push_back(rewrite(store));
+    const int width = host_vectors().bytes / ir::bytes(c.dtype);
+    if (natural_width(f_, stores, column.var) != width) return false;
+    f_.out.open("const auto epilogue = [=](i64 m, i64 n, V<{}, {}> row0) FS_LAMBDA -> int",
+                type_name(c.dtype), width);
+    f_.out.line("const i64 {} = {} + m, {} = {} + n;", Function::name(row.var),
+                f_.print(rows.begin), Function::name(column.var), f_.print(columns.begin));
+    const Emitter top(f_);
+    Emitter(&top, Lanes{column.var, width}).carry_out(stores);
+    f_.out.line("return 0;");
+    f_.out.close(";");
+    writer_.define_product(c, rows, columns);
+    f_.out.line(
+        "return matmul::multiply_inline<{}, {}, {}, {}>(product, epilogue);", type_name(c.dtype),
+        f_.print(c.terms), f_.print(column.extent),
+        cost_along(f_, stores, column.var) <= tuning().unrolled_epilogue ? "true" : "false");
+    return true;
   }
 
   Function& f_;

@@ -56,6 +56,8 @@ struct ByBlocks {
   int decoded_rows = 0;
   /// Whether the routine calls the epilogue on each register tile, so that no sums are held.
   bool finishes_tiles = false;
+  /// Whether the kernel has the register tile itself, if its epilogue allows: see matmul_inline.h.
+  bool inlines_tile = false;
 };
 
 struct Schedule {

@@ -132,6 +132,11 @@ struct Tuning {
   /// So many of its columns go side by side if the registers allow, which hides the latency
   /// of each accumulator.
   int decoded_columns = 4;
+  /// A frozen B of at most this depth is multiplied inside its kernel. A block of it has so many
+  /// vectors for each row of A, up to a number of rows at which it fills under half of L2.
+  int64_t inline_depth = 1536, inline_vectors_per_row = 64, inline_block_rows = 96;
+  /// An epilogue that costs no more than this is written out for each vector of that register tile.
+  int unrolled_epilogue = 16;
   /// A result with no more columns than this is computed as its transpose.
   int64_t few_columns = 8;
   /// Whether to tile for the dot-product instructions even where plain code must stand in for them.

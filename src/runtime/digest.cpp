@@ -33,8 +33,9 @@ const std::array<uint32_t, 64> kRoundConstants = root_fractions<64>(1.0 / 3);
 std::array<uint32_t, 64> message_schedule(std::string_view block) {
   using std::rotr;
   std::array<uint32_t, 64> w{};
-  for (size_t i = 0; i < kBlockBytes; ++i) {
-    w[i / 4] = w[i / 4] << 8 | static_cast<uint8_t>(block[i]);
+  for (size_t i = 0; i < 16; ++i) {
+    const auto byte = [&](size_t j) -> uint32_t { return static_cast<uint8_t>(block[4 * i + j]); };
+    w[i] = byte(0) << 24 | byte(1) << 16 | byte(2) << 8 | byte(3);
   }
   for (size_t i = 16; i < w.size(); ++i) {
     const uint32_t x = w[i - 15];
@@ -49,6 +50,7 @@ void absorb(State& state, std::string_view block) {
   using std::rotr;
   const auto w = message_schedule(block);
   State v = state;
+#pragma GCC unroll 8  // so that the state stays in its registers
   for (size_t i = 0; i < w.size(); ++i) {
     const auto [a, b, c, d, e, f, g, h] = v;
     const uint32_t t1 = h + (rotr(e, 6) ^ rotr(e, 11) ^ rotr(e, 25)) + ((e & f) ^ (~e & g)) +

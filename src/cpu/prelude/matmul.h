@@ -7,6 +7,8 @@
 
 #include "vector.h"
 
+#define FS_UNROLL _Pragma("GCC unroll 24")
+
 namespace fs::matmul {
 
 template <class T>
@@ -25,11 +27,17 @@ constexpr int kPanel = kTileVectors* kWidth<T>;
 constexpr i64 kRoutineScratchBytes = 9 << 20;
 constexpr i64 kChunk = 64;  // A packed copy is filled in chunks of this many terms of a panel.
 
-FS_INLINE i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
-FS_INLINE i64 parts_of(i64 total, i64 part) { return (total + part - 1) / part; }
+// Float32 is summed in runs of at most this many terms, since the error grows with their length.
+constexpr i64 kLongestRun = 384;
+
+FS_INLINE constexpr i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
+FS_INLINE constexpr i64 parts_of(i64 total, i64 part) { return (total + part - 1) / part; }
+
+// The terms from one panel of a packed copy to the next. They are whole words of any instruction.
+FS_INLINE constexpr i64 panel_depth(i64 depth) { return parts_of(depth, 4) * 4; }
 
 // The size, a multiple of `unit`, of the fewest equal parts of at most `limit` that cover `total`.
-FS_INLINE i64 even_part(i64 total, i64 limit, i64 unit) {
+FS_INLINE constexpr i64 even_part(i64 total, i64 limit, i64 unit) {
   limit -= limit % unit;
   if (total > limit) total = parts_of(total, parts_of(total, limit));
   return parts_of(total, unit) * unit;

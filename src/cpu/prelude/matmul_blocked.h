@@ -13,9 +13,6 @@ constexpr i64 kBlockDepthBytes = kVectorBytes == 64 ? 4096 : 3072;
 // a vector takes as long as 20 FMAs, so packing both operands anew for each stretch costs 4%.
 constexpr i64 kStretchRows = 22 * kBand, kStretchRowBytes = 4096;
 
-// Float32 is summed in runs of at most this many terms, since the error grows with their length.
-constexpr i64 kLongestRun = 384;
-
 constexpr i64 kShallowPanelBytes = 16 << 10, kCloseRowBytes = 512, kStripBytes = 768;
 
 // The operands' prefetchers. A register tile gives each a turn after every `words` words of the
@@ -116,9 +113,10 @@ class BlockedProduct {
   struct Scratch {
     W b[kBlockBytes / sizeof(W)];
     T transposed_sums[P * P];
-    W a[kStretchRows * (kBlockDepthBytes / sizeof(W) + N)];
-    T sums[kStretchRows * kStretchRowBytes / sizeof(T)];
     T starts[kBand];
+    T sums[kStretchRows * kStretchRowBytes / sizeof(T)];
+    // This is last, so that a product that does not pack A touches few huge pages.
+    W a[kStretchRows * (kBlockDepthBytes / sizeof(W) + N)];
   };
   static_assert(sizeof(Scratch) <= kRoutineScratchBytes);
 

@@ -10,7 +10,7 @@ namespace fs::matmul {
 template <class D>
 class PackedMatrix {
   using W = typename D::Word;
-  static constexpr i64 P = kPanel<W>, kChunkWords = kChunk / D::kTerms;
+  static constexpr i64 P = kPanel<W>;
 
  public:
   // The product must start at a panel and at a word. It may end inside a word only where the matrix
@@ -26,7 +26,7 @@ class PackedMatrix {
   PackedMatrix(const PackedCopy& copy, const Operand<D>& b)
       : copy_(copy), whole_(b.from(-copy.first_column, -copy.first_term)) {}
 
-  i64 panel_pitch() const { return chunks() * kChunkWords * P; }
+  i64 panel_pitch() const { return panel_depth(copy_.depth) / D::kTerms * P; }
 
   // Packs whatever of this block has not been packed yet.
   const W* block(i64 column, i64 k, i64 columns, i64 depth) const {

@@ -4,7 +4,6 @@
 #include "matmul_instructions.h"
 #include "transpose.h"
 
-#define FS_UNROLL _Pragma("GCC unroll 24")
 #define FS_OUTLINE static __attribute__((noinline))
 
 namespace fs::matmul {

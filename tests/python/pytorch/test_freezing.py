@@ -70,6 +70,46 @@ def test_packed_weights_serve_any_number_of_rows(dtype, miniature, monkeypatch):
         assert_same(ours(x), model(x))
 
 
+EPILOGUES = {
+    "cheap": lambda y, other: (y + other).clamp(0, 60),
+    "costly": lambda y, other: y + torch.erf(other) * 0,
+    "narrowed": lambda y, other: (y > other, y.clamp(-9, 9).bfloat16()),
+    "widened": lambda y, other: y.long(),
+    "in place": lambda y, other: other.add_(y),
+}
+
+
+@pytest.mark.parametrize(
+    ("depth", "columns", "epilogue", "dtype", "isa"),
+    [
+        (16, 96, "cheap", torch.float32, ""),
+        (37, 48, "costly", torch.float32, ""),
+        (27, 24, "narrowed", torch.float32, "avx2"),
+        (27, 32, "widened", torch.float32, ""),
+        (385, 208, "in place", torch.float32, ""),
+        (1001, 80, "cheap", torch.float32, "portable"),
+        (401, 56, "costly", torch.float64, ""),
+    ],
+    ids=str,
+)
+def test_a_tile_inside_its_kernel_is_exact(depth, columns, epilogue, dtype, isa, monkeypatch):
+    monkeypatch.setenv("FUSILE_CPU_ISA", isa)
+    weight = nn.Parameter(torch.randint(-3, 4, (columns, depth)).to(dtype), False)
+
+    def layer(x, other):
+        return EPILOGUES[epilogue](x @ weight.t(), other)
+
+    def inputs(rows):
+        return [torch.randint(-3, 4, (rows, n)).to(dtype) for n in (depth, columns)]
+
+    source = str(fusile.explain(layer, *inputs(9), options=FREEZING))
+    assert ("multiply_inline" in source) == (epilogue != "widened")
+    ours = frozen(layer, dynamic=True)
+    for rows in (*range(2, 14), 49, 2300):
+        x, other = inputs(rows)
+        torch.testing.assert_close(ours(x, other.clone()), layer(x, other), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("padding", [0, 1, 2])
 def test_winograds_method_is_as_accurate_as_eager(target, padding):
     model = nn.Conv2d(48, 52, 3, padding=padding).to(target.device)
