@@ -53,7 +53,7 @@ class Context:
 
     def frozen(self, tensor: Stored) -> Tensor:
         array = tensor.array
-        dtype = types.BY_SPELLING[array.dtype.name]
+        dtype = types.of_numpy(array.dtype)
         if array.size <= 1:
             made = self.constant(dtype, array.item() if array.size else 0)
             made = made.apply(Builder.expand, array.shape) if array.shape else made

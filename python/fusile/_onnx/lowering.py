@@ -30,6 +30,8 @@ class Lowering:
         # As in ONNX Runtime, a run of arithmetic on float16 stays in float32, where a square does
         # not overflow. These are the values before they were rounded.
         self._unrounded: dict[Value, Tensor] = {}
+        # Exporters repeat constants and the arithmetic of shapes, often in most of a file's nodes.
+        self._lowered: dict[object, list[Tensor]] = {}
         self._scope: Scope = dict(network.initialisers)
         # What each node needs from a call, by the node's description.
         self.needs: dict[str, str] = {}
@@ -81,7 +83,7 @@ class Lowering:
             except ops.MALFORMED as error:
                 cause = str(error).removeprefix(f"{node.op_type} {_name_of(node)}: ")
                 self._add_fault(f"{node.op_type}: {cause.splitlines()[0].rstrip('.')}.", node)
-            for i, name in enumerate(node.output):
+            for i, name in enumerate(node.output[:]):
                 scope[name] = outputs[i] if i < len(outputs) else None
 
     def _want(self, tensor: Tensor, node: NodeProto) -> None:
@@ -110,9 +112,9 @@ class Lowering:
     def _lower_node(
         self, node: NodeProto, scope: Scope, opsets: Mapping[str, int]
     ) -> Sequence[Tensor | None]:
-        inputs = [self._find(name, scope) if name else None for name in node.input]
+        inputs = [self._find(name, scope) if name else None for name in node.input[:]]
         given = [each for each in inputs if each is not None]
-        if len(given) < sum(map(bool, node.input)):
+        if len(given) < sum(map(bool, node.input[:])):
             return ()
         if node.op_type != "DequantizeLinear" and any(x.value in self._c.four_bits for x in given):
             raise Error("the types int4 and uint4 are supported only in DequantizeLinear")
@@ -123,13 +125,23 @@ class Lowering:
             return self._lower_definition(node, inputs, opsets)
 
         self._c.opset, self._c.output_count = opsets.get(key[0], 0), len(node.output)
+        settings = [each.SerializeToString() for each in node.attribute[:]]
+        form = key, self._c.opset, *map(bool, node.output[:]), *settings
+        identity = form, *[x and x.value for x in inputs]
+        if identity not in self._lowered:
+            self._lowered[identity] = self._apply(node, inputs)
+        return self._lowered[identity]
+
+    def _apply(self, node: NodeProto, inputs: list[Tensor | None]) -> list[Tensor]:
+        op = ops.TABLE[domain_of(node), node.op_type]
+        given = [each for each in inputs if each is not None]
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         first_float = next((x.dtype for x in given if x.is_float), None)
         if first_float is DType.F16 and node.op_type in ops.ARITHMETIC:
             wide = [x and (self._unrounded.get(x.value) or x.wide()) for x in inputs]
-            outputs = [*map(self._rounded, ops.TABLE[key](self._c, wide, attributes))]
+            outputs = [*map(self._rounded, op(self._c, wide, attributes))]
         else:
-            outputs = [*ops.TABLE[key](self._c, inputs, attributes)]
+            outputs = [*op(self._c, inputs, attributes)]
         if len(outputs) < len(node.output) and node.output[len(outputs)]:
             raise Error(f"it has {len(node.output)} outputs, but gives {len(outputs)}")
         sources = frozenset[str]().union(

@@ -14,11 +14,13 @@ from google.protobuf.message import DecodeError
 
 from fusile._core import DType, Error
 from fusile._onnx import types
-from fusile._onnx.stored import Stored, TensorReader, mapped
+from fusile._onnx.parsing import Initialiser, parse
+from fusile._onnx.stored import Stored, TensorReader, copied, mapped
 
 OLDEST_OPSET = 11
 # The most elements that an input can have and still count as a shape or a setting.
 MOST_SETTINGS = 64
+_CONTROL_FLOW = frozenset(["If", "Loop", "Scan", "SequenceMap"])  # the ops that hold graphs
 PathOrBytes = str | os.PathLike[str] | bytes
 
 
@@ -49,24 +51,32 @@ def domain_of(node: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield node
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
+        if node.op_type in _CONTROL_FLOW:
+            for attribute in node.attribute:
                 yield from all_nodes(attribute.g)
+
+
+def _names_read(node: onnx.NodeProto) -> Sequence[str]:
+    if node.op_type not in _CONTROL_FLOW:
+        return node.input[:]
+    inner = [each for attribute in node.attribute for each in all_nodes(attribute.g)]
+    return [name for each in (node, *inner) for name in each.input]
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """Sorts the nodes topologically. ONNX requires that order, but some tools do not follow it."""
-    makers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
-    needs = {}
-    for i, node in enumerate(nodes):
-        inner = [each for attribute in node.attribute for each in all_nodes(attribute.g)]
-        needs[i] = [makers[name] for n in (node, *inner) for name in n.input if name in makers]
+    nodes = list(nodes)
+    makers = {name: i for i, node in enumerate(nodes) for name in node.output[:] if name}
+    needs = {
+        i: [makers[name] for name in _names_read(node) if name in makers]
+        for i, node in enumerate(nodes)
+    }
     if all(earlier < i for i, all_earlier in needs.items() for earlier in all_earlier):
-        return list(nodes)
+        return nodes
     try:
         return [nodes[i] for i in graphlib.TopologicalSorter(needs).static_order()]
     except graphlib.CycleError:
-        return list(nodes)  # Lowering will then report a missing input.
+        return nodes  # Lowering will then report a missing input.
 
 
 class Network:
@@ -75,14 +85,15 @@ class Network:
     def __init__(self, source: PathOrBytes) -> None:
         path = None if isinstance(source, bytes) else Path(source)
         self.title = "the model" if path is None else repr(str(path))
-        model = self._parse(source)
+        model, initialisers = self._parse(source)
         self.tensors = TensorReader(path)
         # An initialiser that cannot be read is kept as an Error, and reported with the op that
         # needs it.
         self.initialisers: dict[str, Stored | Error] = {}
-        self.proto = self._normalised(self._take_initialisers(model))
-        if self.proto.graph.initializer:  # added by the version converter
-            self.proto = self._take_initialisers(self.proto)
+        self._take(copied(initialisers), model)
+        self.proto = self._normalised(model)
+        # The version converter may have added some.
+        self._take([Initialiser(each, None) for each in self.proto.graph.initializer], self.proto)
         self.opsets = {domain_of(entry): entry.version for entry in self.proto.opset_import}
         graph = self.proto.graph
         inputs = [info for info in graph.input if info.name not in self.initialisers]
@@ -96,40 +107,39 @@ class Network:
         self.inputs = [_declared(info) for info in inputs]
         self.outputs = [_declared(info) for info in graph.output]
 
-    def _parse(self, source: PathOrBytes) -> onnx.ModelProto:
+    def _parse(self, source: PathOrBytes) -> tuple[onnx.ModelProto, list[Initialiser]]:
         try:
-            contents = source if isinstance(source, bytes) else mapped(Path(source))
+            contents = memoryview(source) if isinstance(source, bytes) else mapped(Path(source))
         except OSError as error:
             raise Error(f"cannot read {self.title}: {error.strerror}.") from None
         try:
-            model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
+            model, initialisers = parse(contents)
         except DecodeError:
             raise Error(
                 f"{self.title} is damaged, or is no ONNX file: it does not parse."
             ) from None
         if not model.graph.output or not model.opset_import:
             raise Error(f"{self.title} is damaged, or is no ONNX file: it has no outputs or opset.")
-        return model
+        return model, initialisers
 
-    def _read(self, tensor: onnx.TensorProto) -> Stored | Error:
+    def _read(self, tensor: onnx.TensorProto, raw_data: memoryview | None) -> Stored | Error:
         if tensor.data_type not in types.FOUR_BITS:
             try:
                 types.dtype_of(tensor.data_type)
             except Error as error:
                 return error
         try:
-            return self.tensors.read(tensor)
+            return self.tensors.read(tensor, raw_data)
         except Error as error:
             raise Error(f"{self.title} cannot be loaded: {error}") from None
 
-    def _take_initialisers(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """Reads the initialisers, and returns a copy of the model that has inputs in their place.
-        The copy is quick to convert, and the original's memory can be freed."""
+    def _take(self, initialisers: list[Initialiser], model: onnx.ModelProto) -> None:
+        """Reads the initialisers, and gives the model inputs in their place."""
         inputs = {info.name for info in model.graph.input}
-        for tensor in model.graph.initializer:
+        for tensor, raw_data in initialisers:
             if not isinstance(tensor.name, str):
                 raise Error(f"{self.title} is damaged: an initialiser's name is not UTF-8.")
-            self.initialisers[tensor.name] = self._read(tensor)
+            self.initialisers[tensor.name] = self._read(tensor, raw_data)
             if tensor.name not in inputs:
                 info = model.graph.input.add(name=tensor.name).type.tensor_type
                 info.elem_type = tensor.data_type
@@ -137,9 +147,6 @@ class Network:
                 for extent in tensor.dims:
                     info.shape.dim.add(dim_value=extent)
         model.graph.ClearField("initializer")
-        light = onnx.ModelProto()
-        light.CopyFrom(model)
-        return light
 
     def _normalised(self, model: onnx.ModelProto) -> onnx.ModelProto:
         version = next((e.version for e in model.opset_import if not domain_of(e)), OLDEST_OPSET)

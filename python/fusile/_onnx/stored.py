@@ -12,7 +12,9 @@ from onnx import TensorProto, numpy_helper
 from fusile._core import Error
 from fusile._numpy import numpy_type
 from fusile._onnx import types
+from fusile._onnx.parsing import Initialiser
 
+_ALIGNMENT = 64
 _stamps = itertools.count()
 
 
@@ -23,11 +25,26 @@ class Stored(NamedTuple):
     stamp: str  # see `_core.Weights`
 
 
-def from_array(array: Any) -> Stored:
-    code = types.code_of(types.BY_SPELLING[array.dtype.name])
-    return Stored(
-        np.require(array, requirements=["C", "A"]), array.shape, code, f"onnx {next(_stamps)}"
-    )
+def from_array(array: Any, shape: tuple[int, ...] | None = None, code: int = 0) -> Stored:
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        array = array.copy()
+    code = code or types.code_of(types.of_numpy(array.dtype))
+    return Stored(array, array.shape if shape is None else shape, code, f"onnx {next(_stamps)}")
+
+
+def copied(initialisers: list[Initialiser]) -> list[Initialiser]:
+    """Aligns their bytes, and frees the file to be overwritten. One allocation gets huge pages."""
+    sizes = [-(-len(raw_data or b"") // _ALIGNMENT) * _ALIGNMENT for _, raw_data in initialisers]
+    memory = np.empty(sum(sizes) + _ALIGNMENT, np.uint8)
+    start, copies = -memory.ctypes.data % _ALIGNMENT, []
+    for (tensor, raw_data), size in zip(initialisers, sizes, strict=True):
+        copy = None
+        if raw_data is not None:
+            copy = memory.data[start : start + len(raw_data)]
+            copy[:] = raw_data
+        copies.append(Initialiser(tensor, copy))
+        start += size
+    return copies
 
 
 def mapped(path: Path) -> memoryview:
@@ -46,14 +63,14 @@ class TensorReader:
         self._homes = [model.parent.resolve(), model.resolve().parent] if model else []
         self._mappings: dict[str, memoryview] = {}
 
-    def read(self, tensor: TensorProto) -> Stored:
+    def read(self, tensor: TensorProto, raw_data: memoryview | None = None) -> Stored:
         shape, is_packed = tuple(tensor.dims), tensor.data_type in types.FOUR_BITS
         dtype = numpy_type("uint8" if is_packed else types.dtype_of(tensor.data_type).spelling)
         if min(shape, default=0) < 0:
             raise Error(f"the tensor {tensor.name!r} has a negative extent.")
         count = (math.prod(shape) + 1) // 2 if is_packed else math.prod(shape)
         try:
-            array = self._elements(tensor, dtype, count, is_packed)
+            array = self._elements(tensor, raw_data, dtype, count)
             array = array.reshape(count if is_packed else shape)
         except Error:
             raise
@@ -61,14 +78,16 @@ class TensorReader:
             raise Error(
                 f"the data of tensor {tensor.name!r} does not fit its shape, {list(shape)}."
             ) from None
-        return from_array(array)._replace(shape=shape, code=tensor.data_type)
+        return from_array(array, shape, tensor.data_type)
 
-    def _elements(self, tensor: TensorProto, dtype: Any, count: int, is_packed: bool) -> Any:
+    def _elements(
+        self, tensor: TensorProto, raw_data: memoryview | None, dtype: Any, count: int
+    ) -> Any:
         if tensor.data_location == TensorProto.EXTERNAL:
             return self._external(tensor, dtype, count)
-        if tensor.HasField("raw_data"):
-            return np.frombuffer(tensor.raw_data, dtype)
-        if is_packed:
+        if raw_data is not None or tensor.HasField("raw_data"):
+            return np.frombuffer(tensor.raw_data if raw_data is None else raw_data, dtype)
+        if tensor.data_type in types.FOUR_BITS:
             return np.array(tensor.int32_data).astype(dtype)
         return numpy_helper.to_array(tensor).view(dtype)
 

@@ -1,5 +1,8 @@
 """ONNX's element types."""
 
+import functools
+from typing import Any
+
 from onnx import TensorProto
 
 from fusile._core import DType, Error
@@ -21,7 +24,7 @@ _DTYPES = {
     TensorProto.FLOAT: DType.F32,
     TensorProto.DOUBLE: DType.F64,
 }
-BY_SPELLING = {dtype.spelling: dtype for dtype in DType}
+_BY_SPELLING = {dtype.spelling: dtype for dtype in DType}
 # Weights may have these, and are then read as bytes.
 FOUR_BITS: dict[int, DType] = {TensorProto.INT4: DType.I8, TensorProto.UINT4: DType.U8}
 
@@ -31,6 +34,11 @@ def dtype_of(code: int) -> DType:
         if known == code:
             return dtype
     raise Error(f"the type {name_of(code)} is not supported.")
+
+
+@functools.cache  # NumPy takes microseconds to give a name.
+def of_numpy(dtype: Any) -> DType:
+    return _BY_SPELLING[dtype.name]
 
 
 def code_of(dtype: DType) -> int:

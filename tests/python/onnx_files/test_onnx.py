@@ -450,6 +450,28 @@ def test_a_damaged_file_gets_an_error_whatever_the_damage(linear):
     assert refused > 1000
 
 
+def test_a_file_may_be_overwritten_while_its_session_lives(linear):
+    session, x = InferenceSession(linear), normal(3, 8)
+    with linear.open("r+b") as file:
+        file.write(bytes(linear.stat().st_size))
+    np.testing.assert_allclose(session.run(["y"], {"x": x})[0], x @ WEIGHT, 1e-5, 1e-5)
+
+
+def test_a_model_that_is_written_in_pieces_is_their_merge():
+    piece = onnx.ModelProto()
+    piece.graph.initializer.append(numpy_helper.from_array(WEIGHT, "w"))
+    session = InferenceSession(piece.SerializeToString() + model_of(LINEAR).SerializeToString())
+    x = normal(3, 8)
+    np.testing.assert_allclose(session.run(["y"], {"x": x})[0], x @ WEIGHT, 1e-5, 1e-5)
+
+
+def test_only_nodes_that_are_equal_share_their_results():
+    body = """(float[3, 4] x) => (float[3, 4] a, float[3, 4] b, float[3, 4] c, float[3, 4] d) {
+        a = Softmax<axis = 0>(x)  b = Softmax<axis = 1>(x)  c = Softmax<axis = 0>(x)
+        d = Softmax<axis = 0>(b) }"""
+    check(model_of(body), {"x": normal(3, 4)})
+
+
 def test_a_tensor_that_does_not_fit_its_shape_is_refused():
     model = model_of(LINEAR, w=WEIGHT)
     model.graph.initializer[0].dims[0] = 2**60
