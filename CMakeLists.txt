@@ -45,9 +45,9 @@ fusile_embed(fusile_core fusile::cpu kPreludeMath ${prelude}/coefficients.h ${pr
 fusile_embed(fusile_core fusile::cpu kPreludeTranspose ${prelude}/transpose.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmul ${prelude}/matmul.h ${prelude}/matmul_inline.h)
 fusile_embed(fusile_core fusile::cpu kPreludeMatmulRoutine ${prelude}/matmul_instructions.h
-             ${prelude}/matmul_pack.h ${prelude}/matmul_lookahead.h ${prelude}/matmul_copy.h
+             ${prelude}/matmul_pack.h ${prelude}/matmul_prefetch.h ${prelude}/matmul_copy.h
              ${prelude}/matmul_blocked.h ${prelude}/matmul_streamed.h ${prelude}/matmul_row.h
-             ${prelude}/matmul_routine.h ${prelude}/matmul_quantised.h)
+             ${prelude}/matmul_small.h ${prelude}/matmul_routine.h ${prelude}/matmul_quantised.h)
 
 set(prelude src/cuda/prelude)
 fusile_embed(fusile_core fusile::cuda kCudaPrelude ${prelude}/convert.cuh ${prelude}/ops.cuh

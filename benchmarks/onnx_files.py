@@ -12,11 +12,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import exported, onnx_runtime, published
 from benchmarks.inference import PAUSE_SECONDS, TOLERANCE
 from benchmarks.jobs import Job, measure_each
+from benchmarks.peak import peak
 from benchmarks.report import Row
+from benchmarks.speed import mean_of
 from benchmarks.timing import Contender, race
 
 EXPORTERS = ("dynamo", "torchscript")
@@ -62,6 +66,15 @@ def write(model: torch.nn.Module, request: torch.Tensor, exporter: str, path: Pa
         torch.onnx.export(model, (example,), path, dynamo=False, **names)
 
 
+@functools.cache
+def multiply_adds(name: str) -> int:
+    """In the network's products and convolutions, as they are written."""
+    model, request = published.build(name)
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH), torch.no_grad():
+        model(request)
+    return int(counter.get_total_flops()) // 2
+
+
 def opening_seconds(path: Path, request: Path) -> dict[str, float]:
     """The first round only fills the caches."""
     runtimes = {"onnxruntime": "onnxruntime", "fusile": "fusile.onnx"}
@@ -94,16 +107,18 @@ def measure(name: str, exporter: str, folder: Path, options: Namespace) -> Row:
 
     feed = [None, {key: request.numpy()}]
     field = {"onnxruntime": Contender(theirs.run, feed), "fusile": Contender(ours.run, feed)}
+    field["peak"] = peak(torch.float32, multiply_adds(name))
     seconds = race(field, "cpu", options.repeats, pause=PAUSE_SECONDS)
     row: Row = {f"{runtime} s": spent for runtime, spent in seconds.items()}
     row["vs onnxruntime"] = seconds["onnxruntime"] / seconds["fusile"]
+    row["peak vs onnxruntime"] = seconds["onnxruntime"] / seconds["peak"]
     if options.opening:
         row |= {f"{r} opening s": spent for r, spent in opening_seconds(path, saved).items()}
     return row
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    gains = []
+    measured = []
     with exported.folder_for(options) as folder:
         jobs = [
             Job({"network": n, "exporter": e}, functools.partial(measure, n, e, folder, options))
@@ -111,7 +126,7 @@ def run(options: Namespace) -> Iterator[Row]:
             for e in options.exporters
         ]
         for row in measure_each(jobs, None):
-            gains += [row["vs onnxruntime"]] if "vs onnxruntime" in row else []
+            measured += [] if "error" in row else [row]
             yield row
-    if gains:
-        yield {"network": "geometric mean", "vs onnxruntime": statistics.geometric_mean(gains)}
+    if measured:
+        yield mean_of(measured, "network")

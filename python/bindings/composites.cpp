@@ -163,6 +163,12 @@ void bind_resampling(nb::module_& module, nb::class_<Builder>& builder) {
            "exclude_outside"_a = usual.exclude_outside, "regions"_a = nb::tuple(),
            "fill"_a = usual.fill);
   builder.def("resize", &ir::resize, "value"_a, "extents"_a, "how"_a);
+  nb::enum_<ir::Padding>(module, "Padding")
+      .value("Zeros", ir::Padding::Zeros)
+      .value("Border", ir::Padding::Border)
+      .value("Reflection", ir::Padding::Reflection);
+  builder.def("grid_sample", &ir::grid_sample, "image"_a, "grid"_a, "interpolation"_a, "padding"_a,
+              "align_corners"_a);
 }
 
 void bind_convolution(nb::module_& module, nb::class_<Builder>& builder) {

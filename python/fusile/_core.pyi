@@ -192,6 +192,11 @@ class Interpolation(enum.Enum):
     Linear = 1
     Cubic = 2
 
+class Padding(enum.Enum):
+    Zeros = 0
+    Border = 1
+    Reflection = 2
+
 class Coordinates(enum.Enum):
     HalfPixel = 0
     HalfPixelSymmetric = 1
@@ -529,6 +534,14 @@ class Builder:
         divisor: SizeLike | None = None,
     ) -> Value: ...
     def resize(self, value: Value, extents: Sizes, how: Resampling) -> Value: ...
+    def grid_sample(
+        self,
+        image: Value,
+        grid: Value,
+        interpolation: Interpolation,
+        padding: Padding,
+        align_corners: bool,
+    ) -> Value: ...
     def convolution(self, image: Value, weight: Value, settings: Convolution) -> Value: ...
     def transposed_convolution(
         self, grad: Value, weight: Value, extents: Sizes, settings: Convolution

@@ -252,10 +252,10 @@ Id ContractionWriter::decode(const Contraction& c, const Span& rows, const Span&
   for (int slot = 0; slot < most_rows * side_by_side; ++slot)
     f_.out.line("V<{}, {}> part{}{};", type_name(c.dtype), width, slot, "{}");
   // If columns are consecutive in memory, the next group starts `side_by_side` depths ahead.
-  Lookahead ahead{.var = order.loops[0].var,
-                  .steps = order.loops[0].extent * side_by_side,
-                  .slots = buffers_read_along(f_.kernel, products, order.loops[0].var),
-                  .is_scattered = true};
+  PrefetchPlan ahead{.var = order.loops[0].var,
+                     .steps = order.loops[0].extent * side_by_side,
+                     .slots = buffers_read_along(f_.kernel, products, order.loops[0].var),
+                     .is_scattered = true};
   ahead.slots.erase(a.slot);
   sweep(Emitter(f_), all.loops(), products, {width, ahead});
   for (int slot = 0; slot < most_rows * side_by_side; ++slot) {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cpu/tuning.h"
+#include "embedded/kPreludeMath.h"
 #include "support/error.h"
 #include "sym/simplify.h"
 
@@ -18,7 +19,7 @@ using Kind = Instr::Kind;
 namespace {
 
 bool is_in_math_prelude(Op op) {
-  return (Op::Exp <= op && op <= Op::Lgamma) || op == Op::Pow || op == Op::Atan2 || op == Op::Hypot;
+  return kPreludeMath.find(format("FS_MATH({})", op)) != std::string_view::npos || op == Op::Pow;
 }
 
 /// The exponent of a float32 power, if it is a small integer.
@@ -284,13 +285,13 @@ void Emitter::check(Id id, int width) {
   const bool is_bound = instr.kind == Kind::Bound;
   std::string fails = is_bound ? format("is_outside(v{}, {})", id, print(instr.index))
                                : format("eq(v{}, {}{})", id, type_of(instr.dtype, width), "{}");
-  if (const auto active = mask(instr.when, width)) {
-    fails = format("bit_and({}, {})", *active, fails);
-  }
+  const std::optional<std::string> active = mask(instr.when, width);
+  if (active) fails = format("bit_and({}, {})", *active, fails);
   f_.code.checks.push_back(instr);
-  f_.out.open("if (const auto fails = {}; any(fails))", fails);
+  is_bound && !active ? f_.out.open("if (any_outside(v{}, {}))", id, print(instr.index))
+                      : f_.out.open("if (any({}))", fails);
   if (is_bound) {
-    f_.out.line("note_bad_index(bad_index, fails, {}, {});", value(instr.args[0], width),
+    f_.out.line("note_bad_index(bad_index, {}, {}, {});", fails, value(instr.args[0], width),
                 print(instr.index));
   }
   f_.out.line("return {};", f_.code.checks.size());

@@ -36,6 +36,7 @@ Function::Function(kernel::Kernel& kernel, sym::Oracle& oracle)
 Axis Function::add_axis(const Expr& extent) {
   const sym::Symbol var{sym::Symbol::Kind::Loop, kernel.loop_count++};
   facts.bound(var, extent);
+  added_extents_[var] = extent;
   return {var, extent};
 }
 
@@ -48,7 +49,8 @@ Expr Function::define(const std::string& value) {
 
 Expr Function::extent_of(sym::Symbol var) const {
   const std::vector<Axis> axes = all_axes(kernel);
-  return std::ranges::find(axes, var, &Axis::var)->extent;
+  const auto found = std::ranges::find(axes, var, &Axis::var);
+  return found != axes.end() ? found->extent : added_extents_.at(var);
 }
 
 int Function::add_scratch(ir::DType dtype, const Expr& elements) {

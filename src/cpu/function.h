@@ -62,6 +62,7 @@ class Function {
 
  private:
   int arguments_;
+  std::map<sym::Symbol, Expr> added_extents_;
   std::set<int> named_;  // the slots that `pointer` has been asked for
   std::vector<Expr> scratch_offsets_;
 };

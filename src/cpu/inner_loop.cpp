@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/phases.h"
 #include "cpu/tuning.h"
 #include "sym/simplify.h"
 
@@ -144,10 +145,11 @@ class InnerLoop {
     const bool is_short_run =
         ahead_.is_scattered && length.constant().value_or(INT64_MAX) <= tuning().short_run;
     std::vector<std::string> gathered;
-    if (f_.is_large && width > 1) gathered = rows_gathered_later(block, effects);
+    // In a piece of a loop, a load of an index may be in bounds only at the present row.
+    if (f_.is_large && width > 1 && !is_cut()) gathered = rows_gathered_later(block, effects, var_);
     const auto step = [&](const std::string& count, bool overlaps = false) {
       for (const std::string& address : gathered) f_.out.line("prefetch({});", address);
-      if (width > 1 && !is_short_run && prefetching_pays(effects)) prefetch(block, effects);
+      if (width > 1 && !is_short_run) prefetch(block, effects, var_, ahead_);
       Emitter(&block, Lanes{var_, width, count, overlaps}).carry_out(effects);
       f_.out.close();
     };
@@ -158,7 +160,7 @@ class InnerLoop {
     const std::string left = format("{} - {}", stop, i);
 
     f_.out.line("i64 {} = {};", i, block.print(begin));
-    if (is_short_run) prefetch(block, effects);
+    if (is_short_run) prefetch(block, effects, var_, ahead_);
     if (const Effect* store = stream_to_align(effects, length, rest, width))
       return write_whole_lines(block, *store, end, width, step);
     if (rest != 0 && block.facts().proves(sym::at_most(length, width))) {
@@ -265,7 +267,7 @@ class InnerLoop {
     f_.out.line("{} = {};", i, last);
     f_.out.open("");
     // Its lines are mostly those of the step before, so it prefetches none.
-    const Lookahead ahead = std::exchange(ahead_, {});
+    const PrefetchPlan ahead = std::exchange(ahead_, {});
     step("", /*overlaps=*/true);
     ahead_ = ahead;
   }
@@ -285,83 +287,10 @@ class InnerLoop {
            std::ranges::none_of(needed(f_.kernel.body, effects), sees_earlier_steps);
   }
 
-  /// The last-level cache is slow enough to prefetch from too, but that would slow a cheap step.
-  bool prefetching_pays(const Effects& effects) {
-    return f_.is_large || ahead_.is_scattered ||
-           cost_along(f_, effects, var_) >= tuning().long_step;
-  }
-
-  void prefetch(const Emitter& block, const Effects& effects) {
-    std::vector<Instr> loads;
-    for (const Id id : needed(f_.kernel.body, effects)) {
-      const Instr& load = f_.kernel.body[id];
-      if (load.kind == Instr::Kind::Load && ahead_.slots.contains(load.slot) &&
-          operands(load).empty() && f_.dependence.stride(load.index, var_) == Expr(1)) {
-        loads.push_back(load);
-      }
-    }
-    std::set<std::string> lines;
-    for (const Instr& load : loads) {
-      const std::optional<Expr> stride = f_.dependence.stride(load.index, ahead_.var);
-      if (!stride || was_just_read(load, loads)) continue;
-      lines.insert(format("prefetch({} + ({}));", f_.pointer(load.slot),
-                          block.print(load.index + *stride * ahead_.steps)));
-    }
-    for (const std::string& line : lines) f_.out.line("{}", line);
-  }
-
-  /// Where the loads of rows that an index tensor picks will be a few indices from now, which the
-  /// processor cannot foresee. An index is not checked first, since a prefetch never faults.
-  std::vector<std::string> rows_gathered_later(const Emitter& block, const Effects& effects) {
-    constexpr int kRowsAhead = 4;
-    std::vector<std::string> addresses;
-    // In these cases a load of an index may be in bounds only at the present row.
-    if (is_cut() || f_.kernel.chunks || !f_.kernel.depths.empty()) return addresses;
-    const kernel::Body& body = f_.kernel.body;
-    for (const Id id : needed(body, effects)) {
-      const std::vector<Id> bounds = operands(body[id]);
-      if (body[id].kind != Instr::Kind::Load || bounds.size() != 1 ||
-          f_.dependence.stride(body[id].index, var_) != Expr(1)) {
-        continue;
-      }
-      const Instr& index = body[body[bounds[0]].args[0]];
-      const auto moves_it = [&](const Axis& axis) { return index.index.uses(axis.var); };
-      const auto row = std::find_if(f_.kernel.outer.rbegin(), f_.kernel.outer.rend(), moves_it);
-      if (index.kind != Instr::Kind::Load || !index.when.empty() || !operands(index).empty() ||
-          row == f_.kernel.outer.rend()) {
-        continue;
-      }
-      const Expr later = min(row->var + Expr(kRowsAhead), row->extent - 1);
-      const Expr picked = f_.define(format(
-          "{}[{}]", f_.pointer(index.slot),
-          kernel::IndexPrinter(f_.sizes, f_.facts)(sym::substitute(index.index, row->var, later))));
-      const Expr offset = sym::substitute(body[id].index, kernel::symbol_of(bounds[0]), picked);
-      addresses.push_back(format("{} + ({})", f_.pointer(body[id].slot), block.print(offset)));
-    }
-    return addresses;
-  }
-
-  /// Whether one of the loads had the same address a step earlier along an outer axis, as weights
-  /// do, and all of a window but its leading corner.
-  bool was_just_read(const Instr& load, std::span<const Instr> loads) const {
-    return std::ranges::any_of(f_.kernel.outer, [&](const Axis& axis) {
-      if (axis.var == var_ || !f_.kernel.depths.empty()) return false;
-      const Expr later = sym::substitute(load.index, axis.var, axis.var + Expr(1));
-      const auto is_there = [&](const Instr& other) {
-        return other.slot == load.slot && other.index == later;
-      };
-      const auto moves_it = [&](const Axis& any) {
-        return any.var != var_ && load.index.uses(any.var);
-      };
-      return later == load.index ? std::ranges::none_of(f_.kernel.outer, moves_it)
-                                 : std::ranges::any_of(loads, is_there);
-    });
-  }
-
   Function& f_;
   sym::Symbol var_;
   int width_;
-  Lookahead ahead_;
+  PrefetchPlan ahead_;
   int budget_ = tuning().cut_budget;
 };
 
@@ -370,10 +299,19 @@ class InnerLoop {
 void write_inner_loop(const Emitter& block, const Range& range, std::span<const Effect> effects,
                       const LoopOptions& options) {
   Function& f = block.function();
-  f.out.open("");
-  InnerLoop(f, range.var, options)
-      .write(block, range.begin, range.end, {effects.begin(), effects.end()});
-  f.out.close();
+  const auto write = [&](const Range& part, std::span<const Effect> steps, const LoopOptions& how,
+                         bool may_be_empty) {
+    const sym::Cond has_points = sym::less(part.begin, part.end);
+    if (may_be_empty && block.facts().decide(has_points) == false) return;
+    may_be_empty ? f.out.open("if ({})", block.print(has_points)) : f.out.open("");
+    InnerLoop(f, part.var, how).write(block, part.begin, part.end, {steps.begin(), steps.end()});
+    f.out.close();
+  };
+  const auto phases = options.width == 0 ? unroll_phases(block, range, effects) : std::nullopt;
+  if (!phases) return write(range, effects, options, false);
+  const Expr steps = range.end / phases->count;
+  write({phases->quotient, range.begin / phases->count, steps}, phases->effects, {}, true);
+  write({range.var, steps * phases->count, range.end}, effects, {.width = 1}, true);
 }
 
 void write_loops(Function& f, std::span<const Axis> axes, const std::function<void()>& body) {

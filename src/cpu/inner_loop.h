@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/emitter.h"
-#include "cpu/traffic.h"
+#include "cpu/prefetch.h"
 
 namespace fusile::cpu {
 
@@ -13,8 +13,8 @@ struct Range {
 };
 
 struct LoopOptions {
-  int width = 0;      // with 0, each piece of the range gets the width that suits it
-  Lookahead ahead{};  // followed only if the kernel is large
+  int width = 0;  // with 0, each piece of the range gets the width that suits it
+  PrefetchPlan ahead{};
 };
 
 /// Carries out the effects along the range, in ascending order.

@@ -40,6 +40,7 @@ class Columns {
     range_.begin = items_.back().var * block_;
     range_.end = range_.begin + block_;
     if (last.extent % block_ != 0) range_.end = min(range_.end, last.extent);
+    if (shares_much_between_rows()) std::swap(items_.back(), items_.end()[-2]);
   }
 
   void write() {
@@ -65,6 +66,20 @@ class Columns {
     Effects before, inside, carry, after;
     std::vector<std::pair<Line, ir::Op>> grouped;
   };
+
+  /// Whether a map's rows read so much of the same that a block of it should serve all of them
+  /// while it is in the cache, as when an image's channels are sampled at the same points.
+  bool shares_much_between_rows() const {
+    if (items_.size() < 2 || std::ranges::any_of(f_.kernel.stages, has_axes)) return false;
+    int bytes = 0;
+    for (const Id id : needed(f_.kernel.body, all_effects(f_.kernel))) {
+      if (f_.kernel.body[id].kind == Instr::Kind::Load && f_.dependence.on(id, range_.var) &&
+          !f_.dependence.on(id, items_.end()[-2].var)) {
+        bytes += ir::bytes(f_.kernel.body[id].dtype);
+      }
+    }
+    return bytes >= tuning().shared_column_bytes;
+  }
 
   void cut_rows_into_tiles(size_t read_along) {
     const Axis row = items_.back(), next = items_[read_along];
@@ -115,7 +130,7 @@ class Columns {
     f_.out.open("");
     if (!steps.carry.empty()) f_.out.line("i64 steps = 0;");
     write_loops(f_, stage.axes, [&] {
-      write_inner_loop(top_, range_, steps.inside, {.ahead = lookahead(stage)});
+      write_inner_loop(top_, range_, steps.inside, {.ahead = prefetch_plan(stage)});
       if (steps.carry.empty()) return;
       f_.out.line("if (++steps % {} != 0) continue;", tuning().limits.short_column);
       sweep(steps.carry);
@@ -128,14 +143,16 @@ class Columns {
     }
   }
 
-  Lookahead lookahead(const Stage& stage) const {
+  PrefetchPlan prefetch_plan(const Stage& stage) const {
     if (tile_) {
       const sym::Symbol next = items_.back().var;
       return {next, 2, buffers_read_along(f_.kernel, stage.effects, next), /*is_scattered=*/true};
     }
     const sym::Symbol var = has_axes(stage) ? stage.axes.back().var : range_.var;
-    return {var, has_axes(stage) ? ceil_div(tuning().lookahead, block_) : tuning().lookahead,
-            buffers_read_along(f_.kernel, stage.effects, var)};
+    return {
+        var,
+        has_axes(stage) ? ceil_div(tuning().prefetch_distance, block_) : tuning().prefetch_distance,
+        buffers_read_along(f_.kernel, stage.effects, var)};
   }
 
   Steps steps_of(const Stage& stage) {

@@ -80,7 +80,7 @@ class RowStage {
     }
   }
 
-  void write(const Emitter& row, const Lookahead& ahead = {}) {
+  void write(const Emitter& row, const PrefetchPlan& ahead = {}) {
     for (const auto& [slot, effect] : reductions_) f_.out.line("{} row{};", type(*effect), slot);
     f_.out.open("");
     declare_accumulators();
@@ -133,14 +133,15 @@ class RowStage {
 
 /// By stage. Each buffer's next row is fetched by the costliest stage that reads it, so that the
 /// wait for memory passes behind arithmetic. Stages along different axes read different parts.
-std::vector<Lookahead> plan_lookahead(Function& f, const std::vector<Stage>& stages,
-                                      std::span<const Axis> rows) {
-  std::vector<Lookahead> plans(stages.size());
+std::vector<PrefetchPlan> plan_prefetches(Function& f, const std::vector<Stage>& stages,
+                                          std::span<const Axis> rows) {
+  std::vector<PrefetchPlan> plans(stages.size());
   // By buffer and axis: the cost, and the stage.
   std::map<std::pair<int, sym::Symbol>, std::pair<int, size_t>> costliest;
   for (size_t s = 0; s < stages.size() && !rows.empty(); ++s) {
     if (stages[s].axes.empty()) continue;
-    plans[s] = {rows.back().var, ceil_div(tuning().lookahead, kernel::count(stages[s].axes))};
+    plans[s] = {rows.back().var,
+                ceil_div(tuning().prefetch_distance, kernel::count(stages[s].axes))};
     const sym::Symbol along = stages[s].axes.back().var;
     const int cost = cost_along(f, stages[s].effects, along);
     for (const int slot : buffers_read_along(f.kernel, stages[s].effects, plans[s].var)) {
@@ -193,7 +194,7 @@ void write_row(Function& f, std::vector<Stage> stages, std::span<const Axis> row
                const std::optional<Expr>& longest) {
   keep_in_scratch(f, stages, longest);
   const Emitter top(f);
-  const std::vector<Lookahead> ahead = plan_lookahead(f, stages, rows);
+  const std::vector<PrefetchPlan> ahead = plan_prefetches(f, stages, rows);
   for (size_t s = 0; s < ahead.size(); ++s) RowStage(f, stages[s]).write(top, ahead[s]);
 }
 
@@ -216,7 +217,7 @@ void write(Function& f, const ByRows& /*schedule*/) {
     if (const std::optional<Stage> several = several_rows_at_once(f)) {
       f.out.open("for (; first + {} <= last; first += {})", kRowsAtOnce, kRowsAtOnce);
       f.out.line("const i64 {} = first;", Function::name(kernel.outer[0].var));
-      const Lookahead ahead = plan_lookahead(f, kernel.stages, kernel.outer)[0];
+      const PrefetchPlan ahead = plan_prefetches(f, kernel.stages, kernel.outer)[0];
       RowStage(f, *several).write(top, {ahead.var, ahead.steps * kRowsAtOnce, ahead.slots});
       f.out.close();
     }

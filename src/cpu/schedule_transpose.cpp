@@ -59,10 +59,10 @@ void write(Function& f, const Transposing& schedule) {
     Emitter block(&top, f.facts);
     block.hoist(effects, std::array{rows.range.var, columns.range.var});
     const Axis row{rows.range.var};
-    Lookahead ahead{.var = row.var,
-                    .steps = tuning().tile_rows_ahead,
-                    .slots = buffers_read_along(f.kernel, effects, row.var),
-                    .is_scattered = true};
+    PrefetchPlan ahead{.var = row.var,
+                       .steps = tuning().tile_rows_ahead,
+                       .slots = buffers_read_along(f.kernel, effects, row.var),
+                       .is_scattered = true};
     std::erase_if(ahead.slots, [&](int slot) { return f.is_scratch(slot); });
     f.for_each_point({&row, 1}, f.print(rows.range.begin), f.print(rows.range.end),
                      [&] { write_inner_loop(block, columns.range, effects, {.ahead = ahead}); });

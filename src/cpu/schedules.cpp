@@ -29,9 +29,13 @@ bool may_unroll(const Kernel& kernel, const Stage& stage, const Expr& points) {
 
 void unroll_short_loops(Kernel& kernel, const sym::Facts& sizes) {
   const auto is_short = [&](const Stage& stage) {
-    return stage.axes.empty() ||
-           (may_unroll(kernel, stage, kernel::count(stage.axes)) &&
-            (kernel.across || is_at_most(stage.axes.back().extent, tuning().short_axis)));
+    // Reducing the lanes of one vector costs more than loading a few more fields of each row.
+    const int64_t longest =
+        std::ranges::count(stage.effects, Effect::Kind::Store, &Effect::kind) == 0
+            ? tuning().narrow_columns
+            : tuning().short_axis;
+    return stage.axes.empty() || (may_unroll(kernel, stage, kernel::count(stage.axes)) &&
+                                  (kernel.across || is_at_most(stage.axes.back().extent, longest)));
   };
   if (!is_plain_map(kernel) && !kernel.outer.empty() && !kernel.chunks &&
       std::ranges::all_of(kernel.stages, is_short)) {

@@ -66,14 +66,4 @@ std::set<int> write_only_buffers(const kernel::Kernel& kernel) {
   return slots;
 }
 
-std::set<int> buffers_read_along(const kernel::Kernel& kernel, std::span<const Effect> effects,
-                                 sym::Symbol var) {
-  std::set<int> slots;
-  for (const Id id : needed(kernel.body, effects)) {
-    const Instr& load = kernel.body[id];
-    if (load.kind == Instr::Kind::Load && load.index.uses(var)) slots.insert(load.slot);
-  }
-  return slots;
-}
-
 }  // namespace fusile::cpu

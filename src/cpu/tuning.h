@@ -48,7 +48,7 @@ struct Tuning {
   /// other cores, and an unknown one is reported as 0.
   int64_t least_cache_bytes = 8 << 20, most_cache_bytes = 32 << 20;
   /// The prefetch distance, in elements.
-  int64_t lookahead = 1024;
+  int64_t prefetch_distance = 1024;
   /// A line that gets both streaming and plain stores is slow, so plain ends are allowed only
   /// on a run of this many bytes.
   int64_t long_streamed_run = 1024;
@@ -56,7 +56,7 @@ struct Tuning {
   // Inner loops.
   /// Lanes never run along an axis this short if there is another.
   int64_t short_axis = 4;
-  /// Nor along this many columns, or fewer, in a reduction or a scan of columns.
+  /// Nor along this many columns, or fewer, that are reduced either way or scanned down.
   int64_t narrow_columns = 7;
   /// The most points of a stage that are unrolled, and the most instructions that this may give.
   int64_t unrolled_points = 16, unrolled_instructions = 400;
@@ -66,8 +66,9 @@ struct Tuning {
   int64_t shortest_cut_row = 64;
   /// In a body this costly, masking every step costs little, so it gets no separate tail.
   int costly_body = 150;
-  /// A step that costs at least this, about an exponential, always prefetches.
-  int long_step = 16;
+  /// A step always prefetches if it costs this much, and as much again for each of its prefetches.
+  /// For one, that is about an exponential.
+  int cost_to_hide_prefetch = 8;
   /// A run this short, such as a group of quantised weights, is written out and prefetched once.
   int64_t short_run = 32;
   /// A loop with gathers is vectorised only if it has `cost_of_gather` other instructions for each,
@@ -84,6 +85,8 @@ struct Tuning {
   int64_t longest_interleaved_run = 64;
   /// Columns in a block of a plain map.
   int64_t map_block = 4096;
+  /// If its rows share this many bytes of each column, a block goes through all the rows in turn.
+  int shared_column_bytes = 32;
   /// Where each column is a loop of its own, blocks are as wide as leaves each core this many. The
   /// narrower they are, the less of each page they use, and the worse the hardware prefetches.
   int64_t blocks_per_core = 2, narrowest_block = 64, widest_block = 1024;

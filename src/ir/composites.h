@@ -7,6 +7,7 @@
 #include "ir/composites/attention.h"
 #include "ir/composites/convolution.h"
 #include "ir/composites/division.h"
+#include "ir/composites/grid_sample.h"
 #include "ir/composites/grouped.h"
 #include "ir/composites/norms.h"
 #include "ir/composites/pooling.h"

@@ -48,7 +48,7 @@ class Specialiser {
         return index(std::move(node));
       case Kind::Map:
         if (const std::optional<Literal> number = known(node)) return to_.fill({}, *number);
-        break;
+        return before_broadcast(std::move(node));
       case Kind::Concat:
         std::erase_if(node.operands, [&](Value piece) { return is_empty(to_[piece]); });
         if (node.operands.size() == 1) return node.operands[0];
@@ -68,6 +68,22 @@ class Specialiser {
         break;
     }
     return to_.add(std::move(node));
+  }
+
+  /// Along an axis on which all of a map's operands are broadcast, it is computed only once.
+  Value before_broadcast(Node map) {
+    const Shape whole = map.shape;
+    for (int dim = 0; dim < map.rank(); ++dim) {
+      const auto is_broadcast = [&](Value value) {
+        const auto moves = [&](const Expr& e) { return e.uses(axis(dim)); };
+        return is_plain_view(to_[value]) && std::ranges::none_of(to_[value].index, moves);
+      };
+      if (std::ranges::all_of(map.operands, is_broadcast)) map.shape[dim] = 1;
+    }
+    if (map.shape == whole) return to_.add(std::move(map));
+    const std::vector<Expr> index = identity_index(map.shape);
+    for (Value& value : map.operands) value = to_.view(value, map.shape, index);
+    return to_.view(to_.add(std::move(map)), whole, index);
   }
 
   /// The concat under a plain view, if there is one.

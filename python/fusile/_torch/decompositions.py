@@ -22,7 +22,7 @@ Decomposition = Callable[..., Any]
 _BEYOND_CORE = """
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _log_softmax
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
-    batch_norm_backward diagonal_scatter dist elu grid_sampler_2d hardtanh leaky_relu
+    batch_norm_backward diagonal_scatter dist elu hardtanh leaky_relu
     narrow_copy permute_copy special_ndtr unbind_copy upsample_bicubic2d upsample_bilinear2d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
 """.split()  # noqa: SIM905

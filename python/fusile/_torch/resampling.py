@@ -1,8 +1,9 @@
-"""Interpolates linearly along one axis at a time, in place of PyTorch's decomposition.
+"""Interpolates along one axis at a time, in place of PyTorch's decomposition.
 
 PyTorch's version gathers every corner around each result, and its gradient scatters to every
 corner. PyTorch applies it before a backend's decompositions, so ours must be substituted before
-tracing.
+tracing. It is written in PyTorch's ops, and not with the `resize` composite, so that it has a
+gradient.
 """
 
 import inspect
@@ -25,22 +26,36 @@ def take_over(node: fx.Node) -> bool:
     result = node.meta["example_value"]
     order = memory_order(result)
     is_linear = given.get("mode") in ("bilinear", "trilinear") and not given.get("antialias")
-    if not is_linear or not result.is_floating_point() or order is None:
+    if not (is_linear or _only_repeats(given)) or not result.is_floating_point() or order is None:
         return False
     node.target, node.args, node.kwargs = _interpolate, (), {**given, "order": order}
     internals.mark_cacheable(node)
     return True
 
 
+def _only_repeats(given: dict[str, Any]) -> bool:
+    """Whether it takes the nearest elements, at scales for which float32 finds them exactly."""
+    scales = given.get("scale_factor")
+    return given.get("mode", "nearest") in ("nearest", "nearest-exact") and all(
+        scale in (1, 2, 4, 8, 16)
+        for scale in (scales if isinstance(scales, list | tuple) else [scales])
+    )
+
+
 def _interpolate(order: list[int], **given: Any) -> Tensor:
     """`order` is the result's stride order."""
     x = given.pop("input")
     like = F.interpolate(x.detach(), **given)  # for its shape and type; nothing reads it
-    scales = None if given.get("recompute_scale_factor") else given.get("scale_factor")
+    repeats, scales = _only_repeats(given), given.get("scale_factor")
+    if given.get("recompute_scale_factor") and not repeats:
+        scales = None
     y = x.to(widened(like.dtype))
     for dim in reversed(range(2, x.dim())):
-        scale = scales[dim - 2] if isinstance(scales, list | tuple) else scales
-        y = _along(y, dim, like.shape[dim], scale, given.get("align_corners"))
+        scale: Any = scales[dim - 2] if isinstance(scales, list | tuple) else scales
+        if repeats:
+            y = y.repeat_interleave(int(scale), dim)
+        else:
+            y = _along(y, dim, like.shape[dim], scale, given.get("align_corners"))
     y = y.to(like.dtype).permute(order).contiguous()
     result: Tensor = y.permute([order.index(dim) for dim in range(x.dim())])
     return result

@@ -28,6 +28,16 @@ FS_INLINE Like<bool, X> is_outside(X index, i64 extent) {
   return le(fill<BitsLike<X>>(extent), BitsLike<X>(index));
 }
 
+template <class X>
+FS_INLINE bool any_outside(X index, i64 extent) {
+  if constexpr (FS_AVX2 && !FS_AVX512 && sizeof(X) == 32) {
+    // AVX2 has no unsigned comparison, and its masks would have to be narrowed.
+    return __builtin_ia32_movmskpd256(Like<f64, X>(index | (extent - 1 - index))) != 0;
+  } else {
+    return any(is_outside(index, extent));
+  }
+}
+
 // Keeps the first index that fails, and its extent, for the error message.
 template <class M, class X>
 FS_INLINE void note_bad_index(i64* note, M fails, X index, i64 extent) {

@@ -17,8 +17,8 @@ constexpr i64 kShallowPanelBytes = 16 << 10, kCloseRowBytes = 512, kStripBytes =
 
 // The operands' prefetchers. A register tile gives each a turn after every `words` words of the
 // depth.
-struct Lookaheads {
-  Lookahead operands[2];
+struct Prefetchers {
+  Prefetcher operands[2];
   i64 words;
 };
 
@@ -39,7 +39,7 @@ struct Panel {
 // last one, and are not stored. With a bias, each accumulator starts from its row's `start`.
 template <int kRows, int kVectors, class D, class T = typename D::Sum, class W = typename D::Word>
 FS_OUTLINE void multiply_tile(const Rows& a, i64 rows, const Panel<W>& b, i64 depth, const T* start,
-                              T* sums, i64 sums_pitch, bool adds, Lookaheads& ahead) {
+                              T* sums, i64 sums_pitch, bool adds, Prefetchers& ahead) {
   constexpr int N = kWidth<T>, kLine = 64 / sizeof(T);
   V<T, N> tile[kRows][kVectors];
   V<W, N> y[kVectors];
@@ -61,7 +61,7 @@ FS_OUTLINE void multiply_tile(const Rows& a, i64 rows, const Panel<W>& b, i64 de
   i64 k = 0;
   do {
     i64 end = last;
-    FS_UNROLL for (Lookahead& operand : ahead.operands) {
+    FS_UNROLL for (Prefetcher& operand : ahead.operands) {
       if (operand.is_done()) continue;
       operand.turn();
       end = lesser(k + ahead.words * step, last);
@@ -268,7 +268,7 @@ class BlockedProduct {
     // Each prefetch turn interrupts the register tile, but too many prefetches in one turn would
     // stall it.
     const i64 panels = parts_of(band.columns, P);
-    Lookaheads ahead{.words = next.packs_b ? 16 : lesser(8 * panels + 8, 64)};
+    Prefetchers ahead{.words = next.packs_b ? 16 : lesser(8 * panels + 8, 64)};
     const i64 turns = parts_of(band.rows, kTileRows) * panels * parts_of(words, ahead.words);
     // Rows that are read in place and follow each other closely are left to the hardware
     // prefetcher.
@@ -278,8 +278,8 @@ class BlockedProduct {
     if (next.packs_b) {
       const Region& to = next.band;
       ahead.operands[1] =
-          has_copy_ ? copy_.lookahead(to.column, next.k, to.columns, next.depth, turns)
-                    : Lookahead(b_.from(to.column, next.k), to.columns, next.depth, turns);
+          has_copy_ ? copy_.prefetcher(to.column, next.k, to.columns, next.depth, turns)
+                    : Prefetcher(b_.from(to.column, next.k), to.columns, next.depth, turns);
     }
 
     const Rows a = rows_of(step);

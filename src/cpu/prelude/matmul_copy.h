@@ -1,7 +1,7 @@
 // Fills and reads a packed copy of all of a B.
 #pragma once
 
-#include "matmul_lookahead.h"
+#include "matmul_prefetch.h"
 
 namespace fs::matmul {
 
@@ -49,7 +49,7 @@ class PackedMatrix {
   }
 
   // Prefetches the block's packed panels, or their source if they are not packed yet.
-  Lookahead lookahead(i64 column, i64 k, i64 columns, i64 depth, i64 turns) const {
+  Prefetcher prefetcher(i64 column, i64 k, i64 columns, i64 depth, i64 turns) const {
     column += copy_.first_column;
     k += copy_.first_term;
     if (!copy_.is_complete() && !flags(column)[k / kChunk])

@@ -3,6 +3,7 @@
 
 #include "matmul_blocked.h"
 #include "matmul_row.h"
+#include "matmul_small.h"
 #include "matmul_streamed.h"
 
 namespace fs::matmul {
@@ -16,6 +17,7 @@ static void multiply_block(const Product& product, char* scratch) {
     if (ByColumns::suits_columns(product)) return ByColumns(product, scratch).run_by_columns();
     if (ByRows::suits_rows(product)) return ByRows(product, scratch).run_by_rows();
   }
+  if (SmallProduct<D, A, B>::suits(product)) return SmallProduct<D, A, B>::run(product, scratch);
   if (RowProduct<D, A, B>::suits(product)) return RowProduct<D, A, B>(product, scratch).run();
   BlockedProduct<D, A, B>(product, scratch).run();
 }

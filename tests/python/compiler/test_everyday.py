@@ -140,3 +140,65 @@ def test_many_points_times_a_tiny_matrix_need_no_tiles(target):
     points, rotation = randn(1001, 3).to(target.device), randn(3, 3).to(target.device)
     check(torch.mm, [points, rotation], device=target.device, dynamic=True)
     assert "matmul" not in source_of(torch.mm, points, rotation)
+
+
+@pytest.mark.parametrize("stride", [2, 3])
+def test_a_loop_that_divides_its_index_is_unrolled(stride):
+    def function(x):
+        return (x.repeat_interleave(stride, 1)[:, 1:] * 2, x)
+
+    def pooled(x):
+        return F.max_pool2d(x, stride + 1, stride, 1)
+
+    check(function, *([randn(3, n)] for n in (301, 2, 3, 5000)), dynamic=True)
+    assert "store_interleaved" in source_of(function, randn(3, 301))
+    ours = compiled(pooled, dynamic=True)
+    for width in (300, 301, 302, 3):
+        x = randn(2, 3, 9, width).requires_grad_()
+        assert_same(gradients(ours, x), gradients(pooled, x))
+
+
+def test_upsampling_by_a_power_of_two_only_repeats():
+    def function(x):
+        return F.interpolate(F.interpolate(x, scale_factor=2), scale_factor=(1.0, 4.0))
+
+    x = randn(2, 3, 9, 11)
+    check(function, [x], [x.contiguous(memory_format=torch.channels_last)], dynamic=True)
+    assert "bad_index, " not in source_of(function, x)
+    assert_same(gradients(compiled(function), x.requires_grad_()), gradients(function, x))
+
+
+def test_what_follows_an_expansion_is_computed_before_it(target):
+    def function(x, y):
+        return x * y.expand_as(x).lgamma().sin()
+
+    x, y = randn(500, 300).to(target.device), randn(300).exp().to(target.device)
+    with counting() as spent:
+        assert_same(compiled(function, dynamic=True)(x, y), function(x, y))
+    assert spent["temporary_bytes"] == y.nbytes
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_a_point_outside_an_image_reads_nothing_of_it(mode, padding):
+    def function(x, grid):
+        return F.grid_sample(x, grid, mode, padding, align_corners=False)
+
+    x, grid = randn(2, 3, 9, 11), randn(2, 70, 71, 2)
+    x[:, :, 0, 0] = torch.inf if padding == "zeros" and mode != "bicubic" else 7
+    check(function, [x, grid], dynamic=True)
+
+
+@pytest.mark.parametrize("width", [5, 7])
+def test_lanes_run_across_short_rows_that_are_only_reduced(width):
+    check(lambda x: (x.sum(1), x.amax(1)), [randn(1001, width)], dynamic=True)
+    assert "load_fours" in source_of(lambda x: x.sum(1), randn(1001, width))
+
+
+@pytest.mark.parametrize("shape", [(16, 16, 16), (13, 47, 48), (48, 5, 32), (17, 9, 8)], ids=str)
+def test_a_batch_of_small_products_is_exact(shape):
+    m, k, n = shape
+    a, b = (9 * randn(5, m, k)).round(), (9 * randn(5, k, n)).round()
+    ours = compiled(torch.bmm, dynamic=True)
+    for left in (a, a.mT.contiguous().mT):
+        assert ours(left, b).equal(a @ b)

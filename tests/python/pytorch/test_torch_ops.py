@@ -29,7 +29,6 @@ FALLS_BACK = {
     "__getitem__": lambda x, index: has_mask(index),
     "index_put": lambda x, index, values, **_: has_mask(index),
     "nn.functional.embedding": lambda *_, max_norm=None, **__: max_norm is not None,
-    "nn.functional.grid_sample": lambda x, *_, **__: x.dim() == 5,
     "nn.functional.one_hot": lambda x, num_classes: num_classes == -1,
 }
 

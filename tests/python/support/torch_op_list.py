@@ -105,8 +105,7 @@ fallbacks off. Ops that PyTorch composes from these fuse too. Names are OpInfo's
 `torch.nn.functional`; a suffix names a mode. [PyTorch](pytorch.md) covers random ops and fallbacks.
 
 These forms of them are fallbacks: indexing by a boolean mask (`x[mask] = number` fuses),
-`F.embedding` with `max_norm`, `F.one_hot` without `num_classes`, and `F.grid_sample` in three
-dimensions.
+`F.embedding` with `max_norm`, and `F.one_hot` without `num_classes`.
 
 To test them all: `pytest -m slow tests/python/pytorch/test_torch_ops.py`.
 """

@@ -1,7 +1,5 @@
 """Resizing, and sampling at given points."""
 
-import functools
-import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -14,12 +12,11 @@ from fusile._core import (
     Error,
     Interpolation,
     Op,
+    Padding,
     Resampling,
     Rounding,
     Size,
-    indirect,
 )
-from fusile._core import axis as position
 from fusile._onnx.context import Context
 from fusile._onnx.ops.quantised import saturated
 from fusile._onnx.ops.registry import choice, op
@@ -31,6 +28,7 @@ _INTERPOLATIONS = {
     "linear": Interpolation.Linear,
     "cubic": Interpolation.Cubic,
 }
+_PADDINGS = {"zeros": Padding.Zeros, "border": Padding.Border, "reflection": Padding.Reflection}
 _COORDINATES = {
     "half_pixel": Coordinates.HalfPixel,
     "half_pixel_symmetric": Coordinates.HalfPixelSymmetric,
@@ -140,52 +138,5 @@ def grid_sample(
     padding_mode: str = "zeros",
 ) -> Tensor:
     interpolation = choice(mode.removeprefix("bi"), _INTERPOLATIONS)
-    choice(padding_mode, dict.fromkeys(["zeros", "border", "reflection"]))
-    grid = grid.wide().unsqueeze(1)
-    # The grid gives the last axis first.
-    along = [
-        _taps(grid.select(-1, -1 - dim), c.index([], n), interpolation, padding_mode, align_corners)
-        for dim, n in enumerate(x.shape[2:])
-    ]
-    shape = [*x.shape[:2], *grid.shape[2:-1]]
-    index = [position(0), position(1), *map(indirect, range(len(along)))]
-    terms = []
-    for taps in itertools.product(*along):
-        elements = x.apply(Builder.view, shape, index, [place.value for place, _ in taps])
-        weight = functools.reduce(Tensor.__mul__, [weight for _, weight in taps])
-        terms.append(weight.eq(0).where(0, elements.to(weight.dtype) * weight))
-    return functools.reduce(Tensor.__add__, terms).to(x.dtype)
-
-
-def _taps(
-    point: Tensor, extent: Tensor, interpolation: Interpolation, padding: str, align_corners: int
-) -> list[tuple[Tensor, Tensor]]:
-    """The positions and weights of the elements that interpolate a point of [-1, 1] on one axis."""
-    extent = extent.to(point.dtype)
-    last, low = extent - 1, 0 if align_corners else -0.5
-    span = last if align_corners else extent
-
-    def reflected(at: Tensor) -> Tensor:
-        phase = abs(at - low).map(Op.Rem, span.map(Op.Max, 1) * 2)
-        return (phase.map(Op.Min, span * 2 - phase) + low).clamp(0, last)
-
-    at = (point + 1) * 0.5 * span + low
-    if interpolation is not Interpolation.Cubic and padding != "zeros":
-        at = at.clamp(0, last) if padding == "border" else reflected(at)
-    floor = at.map(Op.Floor)
-    if interpolation is Interpolation.Nearest:
-        taps = [(at.map(Op.Round), at.like(1))]
-    elif interpolation is Interpolation.Linear:
-        taps = [(floor, floor + 1 - at), (floor + 1, at - floor)]
-    else:
-        taps = [(floor + i, _keys(abs(at - floor - i), is_near=i in (0, 1))) for i in range(-1, 3)]
-    if padding == "zeros":
-        taps = [(i, ((i >= 0) & (i <= last)).where(weight, 0)) for i, weight in taps]
-    elif padding == "reflection":
-        taps = [(reflected(i), weight) for i, weight in taps]
-    return [(i.clamp(0, last).to(DType.I64).clamp(0, last.to(DType.I64)), w) for i, w in taps]
-
-
-def _keys(d: Tensor, is_near: bool) -> Tensor:
-    """Keys's cubic, with the coefficient -0.75."""
-    return (d * 1.25 - 2.25) * d * d + 1 if is_near else (((d - 5) * d + 8) * d - 4) * -0.75
+    padding = choice(padding_mode, _PADDINGS)
+    return x.apply(Builder.grid_sample, grid, interpolation, padding, bool(align_corners))

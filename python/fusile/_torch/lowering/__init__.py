@@ -18,6 +18,7 @@ from fusile._torch.lowering import (  # noqa: F401
     products,
     random,
     reductions,
+    sampling,
     sorting,
     storage,
     views,

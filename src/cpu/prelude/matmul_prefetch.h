@@ -11,12 +11,12 @@ constexpr i64 kBlockBytes = (kVectorBytes == 64 ? 512 : 192) << 10;
 
 // Spreads the prefetches of a rectangle evenly over `turns` calls of `turn`. It goes through the
 // runs of contiguous elements in order, and does nothing for a matrix that has none.
-class Lookahead {
+class Prefetcher {
  public:
-  Lookahead() = default;
+  Prefetcher() = default;
 
   template <class D>
-  Lookahead(const Operand<D>& operand, i64 extent, i64 depth, i64 turns) {
+  Prefetcher(const Operand<D>& operand, i64 extent, i64 depth, i64 turns) {
     const bool is_depth_major = operand.depth_stride == 1;
     if (operand.is_cached || (!is_depth_major && operand.stride != 1)) return;
     run_ = static_cast<const char*>(operand.data);
