@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "reference/evaluator.h"
+#include "reference/products.h"
 #include "reference/stack.h"
 
 namespace fusile::reference {
@@ -18,6 +19,14 @@ constexpr int64_t kPiece = 64;
 /// This many consecutive pieces are taken together, since neighbours share most of what they need.
 constexpr int64_t kPiecesInARow = 64;
 
+/// The nodes whose elements this one fetches.
+std::vector<Value> sources_of(const ir::Graph& graph, const ir::Node& node) {
+  std::vector<Value> sources;
+  if (node.kind == Kind::Reduce) sources = bfloat16_factors(graph, node);
+  sources.insert(sources.end(), node.operands.begin(), node.operands.end());
+  return sources;
+}
+
 /// For each node, the last that needs it; -1 if none does.
 std::vector<Value> last_uses(const ir::Graph& graph, const std::vector<Value>& results) {
   std::vector<Value> last(graph.nodes.size(), -1);
@@ -25,7 +34,7 @@ std::vector<Value> last_uses(const ir::Graph& graph, const std::vector<Value>& r
   for (Value value = graph.size(); value-- > 0;) {
     if (graph[value].kind == Kind::Call) last[value] = graph.size();
     if (last[value] < 0) continue;
-    for (const Value operand : graph[value].operands)
+    for (const Value operand : sources_of(graph, graph[value]))
       last[operand] = std::max(last[operand], value);
   }
   return last;
@@ -44,7 +53,7 @@ std::vector<Array> evaluate_all(const ir::Graph& graph, Evaluator& evaluator,
       evaluator.set_capacity(value, count);
       for_each_batch(count, [&](Offsets offsets) { evaluator.fetch(value, offsets); });
     }
-    for (const Value operand : graph[value].operands) {
+    for (const Value operand : sources_of(graph, graph[value])) {
       if (last_use[operand] == value) evaluator.set_capacity(operand, 0);
     }
   }
