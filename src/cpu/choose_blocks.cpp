@@ -159,6 +159,7 @@ class Chooser {
         blocks_.tiles.rows.size() != 1 || blocks_.tiles.columns.size() != 1) {
       return;
     }
+    // The sizes of a packed B are constants.
     const int64_t depth = c.terms.constant_part(), lanes = host_vectors().bytes / bytes(c.dtype);
     if (depth > tuning().inline_depth || columns_ % lanes != 0 ||
         oracle_.prefers(sym::equal(rows_, 1))) {
@@ -166,8 +167,7 @@ class Chooser {
     }
     blocks_.inlines_tile = true;
     blocks_.rows.block = 2 * tuning().block_rows;
-    // Only a later block of B is prefetched, and few rows would not hide the wait for a large
-    // first.
+    // Nothing prefetches the first block of B, so it is small unless many rows make up for that.
     const Expr vectors = min(rows_, tuning().inline_block_rows) * tuning().inline_vectors_per_row;
     blocks_.columns.block = named(max(vectors * lanes / (depth * panel), 1), 1) * panel;
   }

@@ -18,6 +18,7 @@ using Kind = Instr::Kind;
 
 namespace {
 
+/// prelude/math.h has the one list of them.
 bool is_in_math_prelude(Op op) {
   return kPreludeMath.find(format("FS_MATH({})", op)) != std::string_view::npos || op == Op::Pow;
 }
@@ -288,8 +289,9 @@ void Emitter::check(Id id, int width) {
   const std::optional<std::string> active = mask(instr.when, width);
   if (active) fails = format("bit_and({}, {})", *active, fails);
   f_.code.checks.push_back(instr);
-  is_bound && !active ? f_.out.open("if (any_outside(v{}, {}))", id, print(instr.index))
-                      : f_.out.open("if (any({}))", fails);
+  f_.out.open("if ({})", is_bound && !active
+                             ? format("any_outside(v{}, {})", id, print(instr.index))
+                             : format("any({})", fails));
   if (is_bound) {
     f_.out.line("note_bad_index(bad_index, {}, {}, {});", fails, value(instr.args[0], width),
                 print(instr.index));

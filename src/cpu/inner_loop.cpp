@@ -310,7 +310,9 @@ void write_inner_loop(const Emitter& block, const Range& range, std::span<const 
   const auto phases = options.width == 0 ? unroll_phases(block, range, effects) : std::nullopt;
   if (!phases) return write(range, effects, options, false);
   const Expr steps = range.end / phases->count;
-  write({phases->quotient, range.begin / phases->count, steps}, phases->effects, {}, true);
+  LoopOptions unrolled = options;
+  if (unrolled.ahead.var == range.var) unrolled.ahead.var = phases->quotient;
+  write({phases->quotient, range.begin / phases->count, steps}, phases->effects, unrolled, true);
   write({range.var, steps * phases->count, range.end}, effects, {.width = 1}, true);
 }
 

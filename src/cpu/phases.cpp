@@ -42,12 +42,14 @@ std::optional<Phases> unroll_phases(const Emitter& block, const Range& range,
       continue;
     }
     Phases phases{count, f.add_axis(ceil_div(f.extent_of(range.var), count)).var};
-    for (int phase = 0; phase < count; ++phase) {
-      const auto at = [&](sym::Symbol var) {
-        return var == range.var ? count * Expr(phases.quotient) + phase : Expr(var);
-      };
-      kernel::Rewriter rewrite(f.kernel.body, f.builder, at, f.facts);
-      for (const Effect& effect : effects) phases.effects.push_back(rewrite(effect));
+    // The stores to one buffer are adjacent, so that they become whole vectors.
+    for (const Effect& effect : effects) {
+      for (int phase = 0; phase < count; ++phase) {
+        const auto at = [&](sym::Symbol var) {
+          return var == range.var ? count * Expr(phases.quotient) + phase : Expr(var);
+        };
+        phases.effects.push_back(kernel::Rewriter(f.kernel.body, f.builder, at, f.facts)(effect));
+      }
     }
     return phases;
   }

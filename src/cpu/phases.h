@@ -10,7 +10,7 @@ namespace fusile::cpu {
 struct Phases {
   int count;
   sym::Symbol quotient;         // of the loop's variable by `count`
-  std::vector<Effect> effects;  // at each remainder in turn
+  std::vector<Effect> effects;  // each of them at every remainder
 };
 
 /// Nothing unless this leaves no gather in the loop.

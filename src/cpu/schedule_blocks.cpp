@@ -168,24 +168,28 @@ class Blocks {
   bool write_inline(const Contraction& c, const Span& rows, const Span& columns) {
     const Axis &row = rows.side[0], &column = columns.side[0];
     kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
+    // The sums stand in as row result 0, which differs at every point and is named `row0`.
     rewrite.replace(c.sum, f_.builder.add({kernel::Instr::Kind::Row, c.dtype}, f_.facts));
     std::vector<Effect> stores;
     for (const Effect& store : f_.kernel.stages[0].effects) stores.push_back(rewrite(store));
     const int width = host_vectors().bytes / ir::bytes(c.dtype);
     if (natural_width(f_, stores, column.var) != width) return false;
+    f_.out.open("");
+    Emitter top(f_);
+    top.hoist(stores, std::array{row.var, column.var});
     f_.out.open("const auto epilogue = [=](i64 m, i64 n, V<{}, {}> row0) FS_LAMBDA -> int",
                 type_name(c.dtype), width);
     f_.out.line("const i64 {} = {} + m, {} = {} + n;", Function::name(row.var),
                 f_.print(rows.begin), Function::name(column.var), f_.print(columns.begin));
-    const Emitter top(f_);
     Emitter(&top, Lanes{column.var, width}).carry_out(stores);
     f_.out.line("return 0;");
     f_.out.close(";");
     writer_.define_product(c, rows, columns);
-    f_.out.line(
-        "return matmul::multiply_inline<{}, {}, {}, {}>(product, epilogue);", type_name(c.dtype),
-        f_.print(c.terms), f_.print(column.extent),
-        cost_along(f_, stores, column.var) <= tuning().unrolled_epilogue ? "true" : "false");
+    const int cost = std::max(cost_along(f_, stores, row.var), cost_along(f_, stores, column.var));
+    f_.out.line("return matmul::multiply_inline<{}, {}, {}, {}>(product, epilogue);",
+                type_name(c.dtype), f_.print(c.terms), f_.print(column.extent),
+                cost <= tuning().unrolled_epilogue ? "true" : "false");
+    f_.out.close();
     return true;
   }
 

@@ -1,5 +1,9 @@
-"""Walks a network's nodes, and builds the graph."""
+"""Walks a network's nodes, and builds the graph.
 
+Protobuf's repeated fields are sliced before they are walked, which is much quicker.
+"""
+
+import math
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
@@ -11,7 +15,7 @@ from fusile._core import Builder, DType, Error, InternalError, Size, Value
 from fusile._onnx import functions, ops, types
 from fusile._onnx.context import Context, NeedsValue
 from fusile._onnx.guards import NeedsCall
-from fusile._onnx.reading import Network, all_nodes, domain_of, in_order
+from fusile._onnx.reading import MOST_SETTINGS, Network, all_nodes, domain_of, in_order
 from fusile._onnx.stored import Stored
 from fusile._onnx.tensor import Tensor
 
@@ -125,6 +129,8 @@ class Lowering:
             return self._lower_definition(node, inputs, opsets)
 
         self._c.opset, self._c.output_count = opsets.get(key[0], 0), len(node.output)
+        if any(math.prod(each.t.dims[:]) > MOST_SETTINGS for each in node.attribute[:]):
+            return self._apply(node, inputs)  # The key would copy a weight.
         settings = [each.SerializeToString() for each in node.attribute[:]]
         form = key, self._c.opset, *map(bool, node.output[:]), *settings
         identity = form, *[x and x.value for x in inputs]

@@ -36,6 +36,8 @@ def _merge_all_but(number: int, encoded: memoryview, message: Message) -> Iterat
     while end < len(encoded):
         start = end
         tag, end = _varint(encoded, start)
+        if tag >> 3 == 0:
+            raise DecodeError("no field has the number 0")
         if tag & 7 in _FIXED_BYTES:
             end += _FIXED_BYTES[tag & 7]
         elif tag & 7 == _VARINT:

@@ -30,6 +30,7 @@ FS_INLINE Like<bool, X> is_outside(X index, i64 extent) {
 
 template <class X>
 FS_INLINE bool any_outside(X index, i64 extent) {
+  static_assert(kSame<Element<X>, i64>);
   if constexpr (FS_AVX2 && !FS_AVX512 && sizeof(X) == 32) {
     // AVX2 has no unsigned comparison, and its masks would have to be narrowed.
     return __builtin_ia32_movmskpd256(Like<f64, X>(index | (extent - 1 - index))) != 0;

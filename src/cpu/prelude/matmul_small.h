@@ -11,6 +11,7 @@ struct SmallProduct {
   using T = typename D::Sum;
   static constexpr i64 N = kWidth<T>, P = kPanel<T>, kLongestSide = 48;
 
+  // A register tile counts its steps in bytes of A, so it cannot take a depth stride of 0.
   static bool suits(const Product& product) {
     return kSame<A, T> && kSame<B, T> && product.epilogue && !product.copy.is_complete() &&
            product.a.depth_stride != 0 && product.b.stride == 1 && product.columns % N == 0 &&

@@ -35,6 +35,8 @@ std::vector<Tap> taps_along(Tensor point, const Expr& extent, Interpolation inte
   const auto add = [&](Tensor at, Tensor weight) {
     const Tensor is_inside = (0 <= at) & (at <= last);
     const Tensor position = where(is_inside, at, 0).to(DType::I64);
+    // An infinite point has weights of NaN.
+    if (interpolation == Interpolation::Linear) weight = where(is_inside, weight, 0);
     taps.push_back({map(Op::Min, {position, last_position}), weight, is_inside});
   };
 

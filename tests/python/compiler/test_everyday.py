@@ -202,3 +202,13 @@ def test_a_batch_of_small_products_is_exact(shape):
     ours = compiled(torch.bmm, dynamic=True)
     for left in (a, a.mT.contiguous().mT):
         assert ours(left, b).equal(a @ b)
+
+
+def test_an_infinite_point_samples_zero():
+    def function(x, grid):
+        return F.grid_sample(x, grid, align_corners=True)
+
+    grid = randn(2, 3, 4, 5, 3)
+    grid[:, 0, :, :, 1], grid[:, 1, :, :, 2] = torch.inf, -torch.inf
+    found = compiled(function)(randn(2, 3, 4, 5, 6), grid)
+    assert not found[:, :, :2].any() and found[:, :, 2].any()

@@ -431,7 +431,7 @@ def test_a_malformed_node_is_refused(body, message):
 
 def test_a_damaged_file_gets_an_error_whatever_the_damage(linear):
     whole = linear.read_bytes()
-    for contents in [b"", b"text", whole[:-9], whole[: len(whole) // 2]]:
+    for contents in [b"", b"text", whole + bytes(1 << 28), whole[:-9], whole[: len(whole) // 2]]:
         with pytest.raises(Error, match="damaged, or is no ONNX file"):
             InferenceSession(contents)
     with pytest.raises(Error, match=r"cannot read .*No such file"):
