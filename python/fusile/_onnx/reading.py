@@ -58,7 +58,7 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def _names_read(node: onnx.NodeProto) -> Sequence[str]:
     if node.op_type not in _CONTROL_FLOW:
-        return node.input[:]
+        return list(node.input[:])
     inner = [each for attribute in node.attribute for each in all_nodes(attribute.g)]
     return [name for each in (node, *inner) for name in each.input]
 
