@@ -10,6 +10,21 @@
 
 namespace fs::matmul {
 
+// Left to choose among the FMA's forms, g++ moves accumulators between registers, and spills one
+// beside an epilogue that has constants. That would double the time of a tile.
+template <class X>
+FS_INLINE void accumulate(X& sum, X a, X b) {
+#if FS_AVX2
+  if constexpr (kSame<Element<X>, f32>) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  } else {
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  }
+#else
+  sum = multiply_add(a, b, sum);
+#endif
+}
+
 // All of B is kDepth by kColumns, and its rows are whole vectors. `product` is a block that fits
 // L2. `epilogue(row, column, sums)` takes one vector and returns a status. With kUnrolls it is
 // written out for each vector of a tile.
@@ -103,7 +118,7 @@ class InlineProduct {
       FS_UNROLL for (int r = 0; r < kRows; ++r) {
         const auto x = splat<T, N>(load<1>(row[r] + term));
         V<T, N>* const sums = tile + r * kVectors;
-        FS_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = multiply_add(x, y[v], sums[v]);
+        FS_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[v], x, y[v]);
       }
     };
 #pragma GCC unroll 1
