@@ -22,7 +22,7 @@ constexpr int64_t kPiecesInARow = 64;
 /// The nodes whose elements this one fetches.
 std::vector<Value> sources_of(const ir::Graph& graph, const ir::Node& node) {
   std::vector<Value> sources;
-  if (node.kind == Kind::Reduce) sources = bfloat16_factors(graph, node);
+  if (node.kind == Kind::Reduce) sources = narrow_factors_of(graph, node);
   sources.insert(sources.end(), node.operands.begin(), node.operands.end());
   return sources;
 }

@@ -134,7 +134,7 @@ void allow_for_tf32_factors(Elements& products) {
   }
 }
 
-std::vector<ir::Value> bfloat16_factors(const ir::Graph& graph, const ir::Node& reduce) {
+std::vector<ir::Value> narrow_factors_of(const ir::Graph& graph, const ir::Node& reduce) {
   const auto uncast = [&](ir::Value value) {
     while (graph[value].op == ir::Op::Cast && graph[value].dtype != ir::DType::BF16)
       value = graph[value].operands[0];
@@ -144,7 +144,11 @@ std::vector<ir::Value> bfloat16_factors(const ir::Graph& graph, const ir::Node& 
   std::vector<ir::Value> factors;
   if (reduce.op != ir::Op::Add || terms.kind != ir::Kind::Map || terms.op != ir::Op::Mul) return {};
   for (const ir::Value operand : terms.operands) {
-    if (graph[uncast(operand)].dtype == ir::DType::BF16) factors.push_back(uncast(operand));
+    if (graph[uncast(operand)].dtype == ir::DType::BF16) {
+      factors.push_back(uncast(operand));
+    } else if (reduce.tf32 && graph[operand].dtype == ir::DType::F32) {
+      factors.push_back(operand);
+    }
   }
   return factors;
 }
@@ -155,6 +159,9 @@ void allow_for_flushing(Elements& products, const Elements& factors) {
     const double size = std::fabs(real_of(products[i].value));
     if (factor > 0 && factor < kLeastNormal)
       products[i].slack += std::isfinite(size) ? size : kUnknown;
+    // The largest float32 values round to infinity in TensorFloat-32.
+    if (factors[i].value.dtype == ir::DType::F32 && std::isfinite(factor) && factor > 0x1p127)
+      products[i].slack += kUnknown;
   }
 }
 

@@ -24,9 +24,10 @@ void allow_for_no_rounding(Elements& products, ir::DType type);
 /// The same, where both factors may be cut to TensorFloat-32.
 void allow_for_tf32_factors(Elements& products);
 
-/// The factors in bfloat16 of a sum's terms.
-std::vector<ir::Value> bfloat16_factors(const ir::Graph& graph, const ir::Node& reduce);
-/// A product may count as zero where its factor is subnormal.
+/// The factors of a sum's terms that are multiplied in bfloat16 or TensorFloat-32.
+std::vector<ir::Value> narrow_factors_of(const ir::Graph& graph, const ir::Node& reduce);
+/// A product may count as zero where its factor is subnormal, and is unknown where TensorFloat-32
+/// may round that to infinity.
 void allow_for_flushing(Elements& products, const Elements& factors);
 
 /// Adds the terms of `a` times `b` to `totals`. All three are row-major matrices, and `depth` is

@@ -53,7 +53,7 @@ Elements Evaluator::reduce(Value value, Offsets offsets) {
   }
   const Integers starts = kept.places(offsets);
   const std::optional<ir::DType> products = type_of_products(graph_, node);
-  const std::vector<Value> narrow_factors = bfloat16_factors(graph_, node);
+  const std::vector<Value> narrow_factors = narrow_factors_of(graph_, node);
   std::vector<Accumulator> totals(offsets.size(), Accumulator(*node.op, node.dtype));
 
   // Rows are taken one by one, and columns side by side, so that both are read in order.
