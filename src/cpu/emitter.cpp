@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <set>
 
 #include "cpu/tuning.h"
 #include "embedded/kPreludeMath.h"
@@ -20,7 +21,15 @@ namespace {
 
 /// prelude/math.h has the one list of them.
 bool is_in_math_prelude(Op op) {
-  return kPreludeMath.find(format("FS_MATH({})", op)) != std::string_view::npos || op == Op::Pow;
+  static const std::set<Op> ops = [] {
+    std::set<Op> listed{Op::Pow};
+    for (const ir::OpInfo& row : ir::kOps) {
+      if (kPreludeMath.find(format("FS_MATH({})", row.name)) != std::string_view::npos)
+        listed.insert(row.op);
+    }
+    return listed;
+  }();
+  return ops.contains(op);
 }
 
 /// The exponent of a float32 power, if it is a small integer.

@@ -5,6 +5,12 @@
 #include "cpu/tuning.h"
 
 namespace fusile::cpu {
+namespace {
+
+/// The depth of a packed copy is padded to a multiple of this.
+constexpr int64_t kDepthUnit = 4;
+
+}  // namespace
 
 int64_t panel_columns(ir::DType sum_type) {
   const int bytes = host_vectors().bytes;
@@ -25,7 +31,7 @@ sym::Expr packed_copy_bytes(ir::DType a, ir::DType b, const sym::Expr& columns,
   const int64_t term = panel_columns(sum) * ir::bytes(sum) / dot_instruction(a, b).terms;
   const sym::Expr panels = ceil_div(columns, panel_columns(sum));
   const sym::Expr flags = panels * ceil_div(depth, kChunk);
-  return panels * ceil_div(depth, 4) * (4 * term) + ceil_div(flags, 64) * 64;
+  return panels * ceil_div(depth, kDepthUnit) * (kDepthUnit * term) + ceil_div(flags, 64) * 64;
 }
 
 std::string routine_source(ir::DType a, ir::DType b) {
@@ -34,6 +40,7 @@ std::string routine_source(ir::DType a, ir::DType b) {
   out.line("static_assert(kTileRows == {} && kBand == {});", kTileRows, kBand);
   out.line("static_assert(kChunk == {} && kRoutineScratchBytes == {});", kChunk,
            kRoutineScratchBytes);
+  out.line("static_assert(panel_depth(1) == {});", kDepthUnit);
   out.line("static_assert(kPanel<{}> == {});", type_name(ir::sum_type(a)),
            panel_columns(ir::sum_type(a)));
   out.open("extern \"C\" void routine(const Product& product, char* scratch)");

@@ -142,6 +142,15 @@ class Blocks {
     f_.out.line("return 0;");
   }
 
+  /// The epilogue's stores, with `sum` in place of the contraction's result.
+  std::vector<Effect> stores_given(const Contraction& c, Id sum) {
+    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
+    rewrite.replace(c.sum, sum);
+    std::vector<Effect> stores;
+    for (const Effect& store : f_.kernel.stages[0].effects) stores.push_back(rewrite(store));
+    return stores;
+  }
+
   /// The epilogue reads the routine's tile like any other scratch buffer.
   void write_with_epilogue(const Contraction& c, const Span& rows, const Span& columns) {
     const int sums = f_.add_scratch(c.dtype, 0);
@@ -152,11 +161,7 @@ class Blocks {
     const Span down = span(rows.side, f_.print(rows.begin) + " + tile.row", "tile.rows", 0);
     const Span across =
         span(columns.side, f_.print(columns.begin) + " + tile.column", "tile.columns", 0);
-    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
-    rewrite.replace(c.sum, f_.load(sums, down.place() * pitch + across.place()));
-    std::vector<Effect> stores;
-    for (const Effect& store : f_.kernel.stages[0].effects) stores.push_back(rewrite(store));
-    sweep(f_, down, across, stores);
+    sweep(f_, down, across, stores_given(c, f_.load(sums, down.place() * pitch + across.place())));
     f_.out.line("return 0;");
     f_.out.close(";");
     writer_.define_product(c, rows, columns);
@@ -167,11 +172,9 @@ class Blocks {
   /// The epilogue takes one vector of sums. Writes nothing if it needs fewer lanes.
   bool write_inline(const Contraction& c, const Span& rows, const Span& columns) {
     const Axis &row = rows.side[0], &column = columns.side[0];
-    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
     // The sums stand in as row result 0, which differs at every point and is named `row0`.
-    rewrite.replace(c.sum, f_.builder.add({kernel::Instr::Kind::Row, c.dtype}, f_.facts));
-    std::vector<Effect> stores;
-    for (const Effect& store : f_.kernel.stages[0].effects) stores.push_back(rewrite(store));
+    const std::vector<Effect> stores =
+        stores_given(c, f_.builder.add({kernel::Instr::Kind::Row, c.dtype}, f_.facts));
     const int width = host_vectors().bytes / ir::bytes(c.dtype);
     if (natural_width(f_, stores, column.var) != width) return false;
     f_.out.open("");

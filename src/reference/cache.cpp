@@ -1,5 +1,7 @@
 #include "reference/cache.h"
 
+#include "reference/products.h"
+
 namespace fusile::reference {
 namespace {
 
@@ -35,7 +37,7 @@ Integers reads_of(const ir::Graph& graph, const Integers& counts) {
   for (Value value = graph.size(); value-- > 0;) {
     if (reads[value] == 0) continue;
     const ir::Node& node = graph[value];
-    for (const Value operand : node.operands) {
+    for (const Value operand : sources_of(graph, node)) {
       const bool gathers = node.operands.size() > 1 && operand == node.operands[0];
       const bool repeats = node.kind == Kind::View && (gathers || counts[value] > counts[operand]);
       reads[operand] += repeats || node.kind == Kind::Matmul ? 2 : 1;
@@ -53,6 +55,13 @@ int64_t prime_from(int64_t number) {
 }
 
 }  // namespace
+
+std::vector<Value> sources_of(const ir::Graph& graph, const ir::Node& node) {
+  std::vector<Value> sources;
+  if (node.kind == Kind::Reduce) sources = narrow_factors_of(graph, node);
+  sources.insert(sources.end(), node.operands.begin(), node.operands.end());
+  return sources;
+}
 
 Integers cache_capacities(const ir::Graph& graph, const Integers& counts, int64_t total) {
   const std::vector<bool> in_memory = nodes_in_memory(graph);

@@ -40,6 +40,9 @@ class Cache {
   std::vector<Entry> entries_;
 };
 
+/// The nodes whose elements this one fetches, each as often as it does.
+std::vector<ir::Value> sources_of(const ir::Graph& graph, const ir::Node& node);
+
 /// Divides about `total` cache entries among the nodes whose elements may be asked for more than
 /// once. `counts` holds each node's number of elements.
 Integers cache_capacities(const ir::Graph& graph, const Integers& counts, int64_t total);

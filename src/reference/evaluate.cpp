@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "reference/evaluator.h"
-#include "reference/products.h"
 #include "reference/stack.h"
 
 namespace fusile::reference {
@@ -18,14 +17,6 @@ using ir::Value;
 constexpr int64_t kPiece = 64;
 /// This many consecutive pieces are taken together, since neighbours share most of what they need.
 constexpr int64_t kPiecesInARow = 64;
-
-/// The nodes whose elements this one fetches.
-std::vector<Value> sources_of(const ir::Graph& graph, const ir::Node& node) {
-  std::vector<Value> sources;
-  if (node.kind == Kind::Reduce) sources = narrow_factors_of(graph, node);
-  sources.insert(sources.end(), node.operands.begin(), node.operands.end());
-  return sources;
-}
 
 /// For each node, the last that needs it; -1 if none does.
 std::vector<Value> last_uses(const ir::Graph& graph, const std::vector<Value>& results) {

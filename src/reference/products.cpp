@@ -11,6 +11,8 @@ namespace {
 /// Columns whose sums fit in registers together.
 constexpr int kLanes = 16;
 constexpr double kLeastNormal = 0x1p-126;  // of float32 and bfloat16
+/// A larger float32 may round to infinity in TensorFloat-32.
+constexpr double kSafeInTf32 = 0x1p127;
 using Lanes = std::array<double, kLanes>;
 
 /// A matrix of elements as matrices of doubles, with each row padded by zeros to `stride`.
@@ -76,7 +78,7 @@ void allow_for_instructions(Elements& operand, bool tf32) {
     if (!std::isfinite(size)) continue;
     if (size + element.slack > 0 && size - element.slack < kLeastNormal)
       element.slack += kLeastNormal;
-    if (tf32) element.slack += size > 0x1p127 ? kUnknown : (size + element.slack) * 0x1p-11;
+    if (tf32) element.slack += size > kSafeInTf32 ? kUnknown : (size + element.slack) * 0x1p-11;
   }
 }
 
@@ -153,14 +155,13 @@ std::vector<ir::Value> narrow_factors_of(const ir::Graph& graph, const ir::Node&
   return factors;
 }
 
-void allow_for_flushing(Elements& products, const Elements& factors) {
+void allow_for_extreme_factors(Elements& products, const Elements& factors) {
   for (size_t i = 0; i < products.size(); ++i) {
     const double factor = std::fabs(real_of(factors[i].value));
     const double size = std::fabs(real_of(products[i].value));
     if (factor > 0 && factor < kLeastNormal)
       products[i].slack += std::isfinite(size) ? size : kUnknown;
-    // The largest float32 values round to infinity in TensorFloat-32.
-    if (factors[i].value.dtype == ir::DType::F32 && std::isfinite(factor) && factor > 0x1p127)
+    if (factors[i].value.dtype == ir::DType::F32 && std::isfinite(factor) && factor > kSafeInTf32)
       products[i].slack += kUnknown;
   }
 }

@@ -57,10 +57,11 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def _names_read(node: onnx.NodeProto) -> Sequence[str]:
-    if node.op_type not in _CONTROL_FLOW:
-        return list(node.input[:])
-    inner = [each for attribute in node.attribute for each in all_nodes(attribute.g)]
-    return [name for each in (node, *inner) for name in each.input]
+    names: list[str] = node.input[:]
+    if node.op_type in _CONTROL_FLOW:
+        for attribute in node.attribute:
+            names += [name for inner in all_nodes(attribute.g) for name in inner.input]
+    return names
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:

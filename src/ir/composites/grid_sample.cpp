@@ -12,10 +12,7 @@ struct Tap {
   Tensor weight, is_inside;
 };
 
-/// Keys's cubic with the coefficient -0.75, at a distance of up to 1 if `is_near`, and else 1 to 2.
-Tensor cubic(Tensor d, bool is_near) {
-  return is_near ? (d * 1.25 - 2.25) * d * d + 1 : (((d - 5) * d + 8) * d - 4) * -0.75;
-}
+constexpr double kCubicCoefficient = -0.75;
 
 std::vector<Tap> taps_along(Tensor point, const Expr& extent, Interpolation interpolation,
                             Padding padding, bool align_corners) {
@@ -49,8 +46,10 @@ std::vector<Tap> taps_along(Tensor point, const Expr& extent, Interpolation inte
     add(floor, 1 - fraction);
     add(floor + 1, fraction);
   } else {
-    for (int i = -1; i < 3; ++i)
-      add(padded(floor + i), cubic(map(Op::Abs, {fraction - i}), i == 0 || i == 1));
+    for (int i = -1; i < 3; ++i) {
+      const Tensor distance = map(Op::Abs, {fraction - i});
+      add(padded(floor + i), keys_cubic(distance, kCubicCoefficient, i == 0 || i == 1));
+    }
   }
   return taps;
 }

@@ -159,9 +159,8 @@ Tensor take_nearest(Tensor x, const ResizedAxis& along, const Resampling& how) {
 /// The weight of an element at distance `d`: a triangle, or Keys's cubic.
 Tensor filter(Tensor d, const Resampling& how) {
   if (how.interpolation == Interpolation::Linear) return map(Op::Max, {1 - d, 0});
-  const double a = how.cubic_coefficient;
-  const Tensor inner = (d * (a + 2) - (a + 3)) * d * d + 1;
-  const Tensor outer = (((d - 5) * d + 8) * d - 4) * a;
+  const Tensor inner = keys_cubic(d, how.cubic_coefficient, true);
+  const Tensor outer = keys_cubic(d, how.cubic_coefficient, false);
   return where(d < 1, inner, where(d < 2, outer, 0));
 }
 
@@ -200,6 +199,10 @@ Tensor fill_outside(Tensor x, const ResizedAxis& along, const Resampling& how) {
 }
 
 }  // namespace
+
+Tensor keys_cubic(Tensor d, double a, bool is_near) {
+  return is_near ? (d * (a + 2) - (a + 3)) * d * d + 1 : (((d - 5) * d + 8) * d - 4) * a;
+}
 
 Value resize(Builder& b, Value value, const Shape& extents, const Resampling& how) {
   const bool is_nearest = how.interpolation == Interpolation::Nearest;

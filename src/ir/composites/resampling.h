@@ -38,6 +38,11 @@ struct Resampling {
   double fill = 0;
 };
 
+struct Tensor;
+
+/// Keys's cubic with coefficient `a`, at a distance of up to 1 if `is_near`, and else 1 to 2.
+Tensor keys_cubic(Tensor d, double a, bool is_near);
+
 /// Gives the last axes these extents. Only `Nearest` takes integers.
 Value resize(Builder& b, Value value, const Shape& extents, const Resampling& how);
 
