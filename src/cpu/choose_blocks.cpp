@@ -32,10 +32,10 @@ void transpose_if_narrow(const kernel::Kernel& kernel, kernel::Tiles& tiles, sym
   transpose(tiles);
 }
 
-/// A bound on the rows, or 0 if there are too many to decode: their number if it is constant, and
-/// otherwise the next power of two.
+/// A bound on the rows, or 0 if there are too many to multiply directly: their number if it is
+/// constant, and otherwise the next power of two.
 int few_rows(const Expr& rows, sym::Oracle& oracle) {
-  if (!oracle.ask(sym::at_most(rows, tuning().decoded_rows))) return 0;
+  if (!oracle.ask(sym::at_most(rows, tuning().direct_rows))) return 0;
   int bound = static_cast<int>(rows.constant().value_or(1));
   while (!oracle.ask(sym::at_most(rows, bound))) bound *= 2;
   return bound;
@@ -117,9 +117,9 @@ class Chooser {
     blocks_.rows = {kBand, computes_rows ? tuning().computed_rows : tuning().block_rows};
     if (is_all_packed()) blocks_.rows.item = kTileRows;
     blocks_.columns = {panel, tuning().block_columns};
-    if (any([&](auto& c) { return is_computed(c) && is_decodable(c); }))
-      blocks_.decoded_rows = few_rows(rows_, oracle_);
-    if (computes_columns && blocks_.decoded_rows == 0)
+    if (any([&](auto& c) { return is_computed(c) && can_multiply_directly(c); }))
+      blocks_.direct_rows = few_rows(rows_, oracle_);
+    if (computes_columns && blocks_.direct_rows == 0)
       blocks_.columns.block =
           any(is_computed_wide) ? tuning().wide_columns : tuning().computed_columns;
     if (computes_rows && !computes_columns) blocks_.columns.block = 2 * tuning().block_columns;
@@ -216,7 +216,7 @@ class Chooser {
     const Expr few =
         blocks_.rows.item == rows_ ? rows_ : select(by_rows, tuning().kept_rows, rows_);
     const Expr keeps_b = keep_packed(blocks_.tiles.contractions, rows_, few, columns_);
-    const bool reads_a = blocks_.decoded_rows > 0 || !any(std::not_fn(is_read_in_place));
+    const bool reads_a = blocks_.direct_rows > 0 || !any(std::not_fn(is_read_in_place));
     const Expr down = blocks_.rows.items(rows_), across = blocks_.columns.items(columns_);
     blocks_.grain =
         select(by_rows, across * select(keeps_b, 1, down), down * (reads_a ? 1 : across));

@@ -212,10 +212,10 @@ void ContractionWriter::multiply(const Contraction& c, const Span& rows, const S
 
 // Each result is a dot product with lanes along the depth. A few columns are computed together, so
 // that they share each loaded vector of a row. Rows and columns past the end repeat the last one.
-Id ContractionWriter::decode(const Contraction& c, const Span& rows, const Span& columns,
-                             int most_rows) {
+Id ContractionWriter::multiply_directly(const Contraction& c, const Span& rows, const Span& columns,
+                                        int most_rows) {
   const int side_by_side =
-      std::clamp(host_vectors().registers / 2 / most_rows, 1, tuning().decoded_columns);
+      std::clamp(host_vectors().registers / 2 / most_rows, 1, tuning().direct_columns);
   const Tile sums = add_tile(c.dtype, most_rows, columns.most + side_by_side);
   const DepthOrder order(f_, c);
   const Slice all{c, order, 0, c.terms, c.depth.extent};

@@ -19,8 +19,8 @@ class ContractionWriter {
                 kernel::Rewriter& results);
   /// For at most `most_rows` rows, with B computed in registers. Returns the load of the current
   /// point's accumulator.
-  Id decode(const kernel::Contraction& contraction, const Span& rows, const Span& columns,
-            int most_rows);
+  Id multiply_directly(const kernel::Contraction& contraction, const Span& rows,
+                       const Span& columns, int most_rows);
   /// In contraction_quantised.cpp. Returns the load of the current point's accumulator.
   Id multiply_quantised(const kernel::Contraction& contraction, const Span& rows,
                         const Span& columns, const QuantisedOperands& operands);

@@ -251,8 +251,8 @@ class InnerLoop {
     step("count");
   }
 
-  /// The last step goes back to `last`, so as to be a whole one. Entering a loop costs about as
-  /// much as a step, so where two steps are likely to do, the loop lies out of their way.
+  /// The last step starts at `last` and overlaps the one before, so that it is a whole vector. If
+  /// two steps are likely to be enough, the loop is kept off their path: entering it costs a step.
   void write_overlapping(const Expr& length, const std::string& last, int width,
                          const std::function<void(const std::string&, bool)>& step) {
     const std::string i = Function::name(var_), next = format("{} += {}", i, width);

@@ -12,8 +12,8 @@
 namespace fusile::cpu {
 namespace {
 
-/// The loader takes a path that it has seen for the library that it found there, and descriptors
-/// are reused. So each path is spelt differently, with a counter's bits as "./" and "/".
+/// dlopen returns the old library for a path that it has seen, and descriptors are reused. So
+/// each path is spelt differently, with a counter's bits as "./" and "/".
 std::string fresh_path_to(int descriptor) {
   static std::atomic<uint64_t> counter = 1;
   // By number, because to a debugger /proc/self is the debugger.

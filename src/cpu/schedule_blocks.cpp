@@ -124,8 +124,8 @@ class Blocks {
     for (const Contraction& c : tiles_.contractions) {
       if (const auto found = schedule_.quantised.find(c.sum); found != schedule_.quantised.end()) {
         rewrite.replace(c.sum, writer_.multiply_quantised(c, rows, columns, found->second));
-      } else if (schedule_.decoded_rows > 0 && is_decodable(c)) {
-        rewrite.replace(c.sum, writer_.decode(c, rows, columns, schedule_.decoded_rows));
+      } else if (schedule_.direct_rows > 0 && can_multiply_directly(c)) {
+        rewrite.replace(c.sum, writer_.multiply_directly(c, rows, columns, schedule_.direct_rows));
       } else {
         writer_.multiply(c, rows, columns, rewrite);
       }

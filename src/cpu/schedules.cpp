@@ -70,8 +70,8 @@ void move_colliding_axes_inside(Kernel& kernel) {
   std::erase_if(kernel.outer, [](const Axis& axis) { return axis.collides; });
 }
 
-/// In a map that reads short runs a long way apart, the outer axis along which its main load goes
-/// on where a run ends.
+/// For a map that reads short runs far apart: the outer axis whose stride in the main load equals
+/// the length of a run.
 std::optional<size_t> axis_that_continues_runs(const Kernel& kernel, sym::Oracle& oracle) {
   if (!is_plain_map(kernel) || kernel.outer.size() < 3) return std::nullopt;
   const Axis &run = kernel.outer.back(), &row = kernel.outer.end()[-2];

@@ -53,7 +53,7 @@ struct ByBlocks {
   /// See Code::grain.
   Expr grain;
   /// If not 0, there are no more rows than this, and computed columns are never stored.
-  int decoded_rows = 0;
+  int direct_rows = 0;
   /// Whether the routine calls the epilogue on each register tile, so that no sums are held.
   bool finishes_tiles = false;
   /// Whether the kernel has the register tile itself, if its epilogue allows: see matmul_inline.h.
@@ -67,7 +67,7 @@ struct Schedule {
 
 /// Whether the columns are computed from memory that runs along the depth, and so can be
 /// multiplied straight from registers.
-inline bool is_decodable(const kernel::Contraction& c) {
+inline bool can_multiply_directly(const kernel::Contraction& c) {
   return !c.b.matrix && c.b.is_depth_major && c.b.nested.empty() && c.a.nested.empty() &&
          c.folds.empty() && c.cross_sums.empty();
 }

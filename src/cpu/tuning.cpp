@@ -84,7 +84,7 @@ std::span<const Variation<Tuning>> variations() {
       {"threads share columns", [](Tuning& t) { t.column_preference = 16; }},
       {"always packed",
        [](Tuning& t) {
-         t.decoded_rows = 0;
+         t.direct_rows = 0;
          t.unpacked_rows = 0;
          t.few_columns = 0;
        }},

@@ -102,7 +102,7 @@ struct Tuning {
   /// Small tiles stay in L1. Main memory needs longer runs, so a large tile is sized for L2.
   int64_t small_tile_side = 64, large_tile_bytes = 128 << 10;
   int64_t tile_rows_ahead = 8;
-  /// Rows of up to this size that are permuted go in tiles of so many.
+  /// Permuted rows of up to `short_run_bytes` go in tiles of `permuted_rows`.
   int64_t short_run_bytes = 512, permuted_rows = 16;
 
   // Contractions. The blocks that threads share out are multiples of 48 rows, and of 64 columns.
@@ -114,7 +114,7 @@ struct Tuning {
   /// A thread keeps a B of up to this size packed, if that has more rows to multiply than one block
   /// of `kept_rows`. Such a block's accumulators stay in L2.
   int64_t packed_copy_bytes = 5 << 20, kept_rows = 192;
-  /// Threads share out the longer side, whose lengths count these many times.
+  /// Threads divide the longer side, after its length is multiplied by these weights.
   int64_t row_preference = 1, column_preference = 1;
   /// With no more rows than this, a frozen B is read as fast where it lies as from a packed copy.
   int64_t unpacked_rows = 1;
@@ -131,10 +131,10 @@ struct Tuning {
   /// With cross sums a block holds several tiles of this size, which share L2.
   int64_t crossed_rows = 96, crossed_depth = 256;
   /// Up to this many rows, a computed operand is multiplied from registers and never stored.
-  int decoded_rows = 8;
+  int direct_rows = 8;
   /// So many of its columns go side by side if the registers allow, which hides the latency
   /// of each accumulator.
-  int decoded_columns = 4;
+  int direct_columns = 4;
   /// A frozen B of at most this depth is multiplied inside its kernel. A block of it has so many
   /// vectors for each row of A, up to a number of rows at which it fills under half of L2.
   int64_t inline_depth = 1536, inline_vectors_per_row = 64, inline_block_rows = 96;

@@ -170,8 +170,8 @@ bool Joiner::refine(Group& group, Task& task) {
   return false;
 }
 
-// The stage rule: a task reads another's value only at the same outer position. Outer loops for
-// which that fails become inner ones, and along those it must read the very element it is at.
+// The stage rule: a task reads another's value only at the same outer position. Outer loops that
+// break this become inner loops, along which the task may read only its current element.
 Refusal Joiner::link(Group& group, Task& task) {
   while (refine(group, task)) {
   }

@@ -59,7 +59,7 @@ Inlined measure(const ir::Graph& graph, std::span<const Inlined> known, const ir
     in.ops += node.kind == Kind::Concat ? static_cast<int>(node.operands.size()) : 1;
   if (node.kind != Kind::View) return in;
   const auto elements = [&](const ir::Node& n) { return estimate(sym::product(n.shape), oracle); };
-  // Were a broadcast value worth storing, it would be stored before it is broadcast.
+  // A broadcast value that is worth storing is stored before its broadcast.
   if (elements(node) > elements(graph[node.operands[0]])) in.full_reads = in.cost = 0;
   // Along the last axis, a gather takes its elements one at a time.
   if (!ir::is_plain_view(node) && is_gathered(node.index.back())) in.cost += kCheap / 2;

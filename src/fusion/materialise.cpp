@@ -204,8 +204,8 @@ class Materialiser {
     return ir::dense_strides(shape, order);
   }
 
-  /// Should an operand of bytes be stored, and nothing else care how, its depth is its fastest
-  /// axis.
+  /// If an operand of bytes is stored and no other user needs a layout, its depth becomes the
+  /// fastest axis.
   void ask_for_depth_major_bytes(const Node& contract) {
     if (contract.dims.size() != 1) return;
     for (const Value operand : contract.operands) {
@@ -257,7 +257,7 @@ class Materialiser {
     return add(std::move(cast));
   }
 
-  /// Has every call make this copy anew, since it is handed out or written to.
+  /// Marks this copy as not frozen, since it is returned or written to.
   Value unfrozen(Value copy) {
     graph_.nodes[copy].frozen = false;
     return copy;

@@ -1,4 +1,4 @@
-// Passes query sizes here and never read them. Each answer becomes a guard of the plan being
+// Passes ask about sizes here. An answer that the code depends on becomes a guard of the plan being
 // compiled.
 #pragma once
 
@@ -28,8 +28,8 @@ class Oracle {
   void guard(const Cond& cond) { guards_.push_back({expand(cond.expr), cond.relation}); }
   /// The value of `e` in this call, with a guard that `e` has that value.
   int64_t pin(const Expr& e);
-  /// The value in this call, with no guard. Only for messages, and to choose between variants that
-  /// are correct, and about equally fast, at every size.
+  /// The value in this call, with no guard. Only for messages, to choose which question to ask,
+  /// and to choose among forms that are correct at every size.
   int64_t hint(const Expr& e) const;
 
   /// Simplifies `e`, and removes each min and max of sizes by asking which operand it selects.

@@ -5,6 +5,9 @@
 #include <map>
 
 #include "runtime/arena.h"
+#include "runtime/arithmetic.h"
+#include "runtime/cache.h"
+#include "runtime/pool.h"
 #include "runtime/processors.h"
 
 namespace fusile::runtime {
@@ -29,6 +32,63 @@ TEST(Arena, GivesDeadMemoryToTheNextBufferThatFits) {
   const ArenaLayout layout = lay_out(buffers);
   EXPECT_EQ(layout.offsets, (std::vector<size_t>{0, 1280, 1792, 0}));
   EXPECT_EQ(layout.bytes, 1792 + 4352);
+}
+
+TEST(Arithmetic, RoundsDownAndComputesASharedPartOnce) {
+  const sym::Expr x = sym::Symbol{.id = 0}, y = sym::Symbol{.id = 1}, part = (x - 7) / y;
+  Arithmetic arithmetic(2);
+  const Slot whole = arithmetic.add(max(part, -2) * y + (x - 7) % y);
+  const Slot slots = arithmetic.slot_count(), shared = arithmetic.add(part);
+  EXPECT_EQ(arithmetic.slot_count(), slots);
+
+  std::vector<int64_t> values{0, 3};
+  arithmetic.extend(values);
+  EXPECT_EQ(values[shared], -3);
+  EXPECT_EQ(values[whole], -2 * 3 + 2);
+}
+
+TEST(Pool, ReusesABlockOnlyAfterItIsReturned) {
+  constexpr size_t kBytes = 1 << 20;
+  PooledMemory first = pooled_memory(kBytes);
+  const void* const address = first.get();
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(address) % 256, 0);
+  EXPECT_GE(pooled_capacity(first.get()), kBytes);
+  const PooledMemory second = pooled_memory(kBytes);
+  EXPECT_NE(second.get(), address);
+  first.reset();
+  EXPECT_EQ(pooled_memory(kBytes).get(), address);
+}
+
+class KernelCache : public testing::Test {
+ protected:
+  KernelCache() { setenv("FUSILE_CACHE_DIR", folder.c_str(), 1); }
+  ~KernelCache() override { fs::remove_all(folder); }
+
+  /// Nothing holds the binary afterwards, so a later hit comes from the disk.
+  static std::string fetch(std::string_view key, std::optional<std::string_view> maker,
+                           const std::string& if_built) {
+    return *cached_binary(key, maker, [&] { return if_built; });
+  }
+
+  const fs::path folder = fs::path(testing::TempDir()) / ("cache" + std::to_string(getpid()));
+};
+
+TEST_F(KernelCache, BuildsOnceForEachKeyAndMaker) {
+  EXPECT_EQ(fetch("key", "g++", "first"), "first");
+  EXPECT_EQ(fetch("key", "g++", "second"), "first");
+  EXPECT_EQ(fetch("key", std::nullopt, "second"), "first");
+  EXPECT_EQ(fetch("key", "clang++", "second"), "second");
+  EXPECT_EQ(fetch("other key", "g++", "third"), "third");
+}
+
+TEST_F(KernelCache, TakesADamagedEntryForAMiss) {
+  fetch("key", "g++", "first");
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file() && entry.file_size() > 0)
+      fs::resize_file(entry, entry.file_size() - 1);
+  }
+  EXPECT_EQ(fetch("key", "g++", "second"), "second");
+  EXPECT_EQ(fetch("key", "g++", "third"), "second");
 }
 
 TEST(CpuQuota, IsRoundedUp) {

@@ -33,7 +33,8 @@ def from_array(array: Any, shape: tuple[int, ...] | None = None, code: int = 0) 
 
 
 def copied(initialisers: list[Initialiser]) -> list[Initialiser]:
-    """Aligns their bytes, and frees the file to be overwritten. One allocation gets huge pages."""
+    """Copies them to aligned memory, so that the file may be overwritten. They share one
+    allocation, which then gets huge pages."""
     sizes = [-(-len(raw_data or b"") // _ALIGNMENT) * _ALIGNMENT for _, raw_data in initialisers]
     memory = np.empty(sum(sizes) + _ALIGNMENT, np.uint8)
     start, copies = -memory.ctypes.data % _ALIGNMENT, []
