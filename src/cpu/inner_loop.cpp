@@ -48,6 +48,7 @@ class InnerLoop {
     const Expr length = sym::simplify(end - begin, block.facts());
     std::optional<Seam> seam =
         budget_ < std::ssize(ids) ? std::nullopt : find_seam(ids, begin + end);
+    if (seam && would_skip_a_scan(block, effects, *seam)) seam.reset();
     int width = width_ > 0 ? width_ : natural_width(f_, effects, var_);
     // Rows that have seams are often short, so a guard on their length pays.
     const bool is_piece = is_cut() || (seam && seam->at && !seam->at->varies());
@@ -122,17 +123,36 @@ class InnerLoop {
     return best;
   }
 
+  int64_t count_scans(const Effects& effects) const {
+    const auto scans = [&](Id id) { return f_.kernel.body[id].kind == Instr::Kind::Running; };
+    return std::ranges::count_if(needed(f_.kernel.body, effects), scans);
+  }
+
+  /// A scan must take in every element, even on a side of the seam where nothing uses its value.
+  bool would_skip_a_scan(const Emitter& block, const Effects& effects, const Seam& seam) {
+    const int64_t scans = count_scans(effects);
+    return scans > 0 && std::ranges::any_of(std::array{seam.after, !seam.after}, [&](auto& holds) {
+             sym::Facts facts(&block.facts());
+             facts.assume(holds);
+             return count_scans(simplified(effects, facts)) != scans;
+           });
+  }
+
+  Effects simplified(Effects effects, const sym::Facts& facts) {
+    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, facts);
+    for (Effect& effect : effects) effect = rewrite(effect);
+    return effects;
+  }
+
   /// The part of the loop in which `holds` does, to be run if `is_reached`.
-  void write_piece(const Emitter& outer, const Expr& begin, const Expr& end, Effects effects,
+  void write_piece(const Emitter& outer, const Expr& begin, const Expr& end, const Effects& effects,
                    const sym::Cond& holds, const sym::Cond& is_reached) {
     const std::optional<bool> always = outer.facts().decide(is_reached);
     if (always == false) return;
     sym::Facts facts(&outer.facts());
     facts.assume(holds);
-    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, facts);
-    for (Effect& effect : effects) effect = rewrite(effect);
     always ? f_.out.open("") : f_.out.open("if ({})", outer.print(is_reached));
-    write(Emitter(&outer, facts), begin, end, effects);
+    write(Emitter(&outer, facts), begin, end, simplified(effects, facts));
     f_.out.close();
   }
 
@@ -219,9 +239,8 @@ class InnerLoop {
                       f_.oracle.prefers(sym::equal(row % kLeastStreamedBytes, 0)))) {
       return nullptr;
     }
-    const auto scans = [&](Id id) { return f_.kernel.body[id].kind == Instr::Kind::Running; };
     if (std::ranges::count(effects, Effect::Kind::Reduce, &Effect::kind) == 0 &&
-        std::ranges::none_of(needed(f_.kernel.body, effects), scans)) {
+        count_scans(effects) == 0) {
       return store;
     }
     // The order of a sum must not depend on an address.

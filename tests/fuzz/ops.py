@@ -287,7 +287,9 @@ def position_of_extreme(d, x):
 
 @op(2)
 def scan(d, x):
-    return d.add(f"b.scan({d.weighted(COMBINERS)}, {x}, {d.dim(x)})")
+    x = d.add(f"b.scan({d.weighted(COMBINERS)}, {x}, {d.dim(x)})")
+    # These share the scan's kernel, and leave some of its elements unused.
+    return d.choice([where, slice_scatter, overwrite])(d, x) if d.chance(0.5) else x
 
 
 # Indexing
@@ -324,6 +326,18 @@ def slice_scatter(d, x):
     old = d.add(f"b.slice({x}, {dim}, {bounds})")
     new = d.choice([partner, partner, elementwise])(d, old)
     return d.add(f"b.slice_scatter({x}, {new}, {dim}, {bounds})")
+
+
+@op(0.5)
+def overwrite(d, x):
+    """A concat that leaves a run of the elements in their places."""
+    dim = d.dim(x)
+    start, stop = d.position(x, dim), d.position(x, dim)
+    runs = [f"None, {start}", f"{start}, {stop}", stop]
+    pieces = [d.add(f"b.slice({x}, {dim}, {run})") for run in runs]
+    kept = d.choice(pieces)
+    pieces = [p if p is kept else of_shape(d, x.dtype, p.shape, besides=p) for p in pieces]
+    return d.add(f"b.concat({listed(pieces)}, {dim})")
 
 
 # Memory
