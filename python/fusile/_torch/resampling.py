@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from fusile._torch import internals
 from fusile._torch.tensor import memory_order, widened
@@ -25,7 +26,7 @@ def take_over(node: fx.Node) -> bool:
     given = _SIGNATURE.bind(*node.args, **node.kwargs).arguments
     result = node.meta["example_value"]
     order = memory_order(result)
-    is_linear = given.get("mode") in ("bilinear", "trilinear") and not given.get("antialias")
+    is_linear = given.get("mode", "").endswith("linear") and not given.get("antialias")
     if not (is_linear or _only_repeats(given)) or not result.is_floating_point() or order is None:
         return False
     node.target, node.args, node.kwargs = _interpolate, (), {**given, "order": order}
@@ -50,15 +51,23 @@ def _interpolate(order: list[int], **given: Any) -> Tensor:
     if given.get("recompute_scale_factor") and not repeats:
         scales = None
     y = x.to(widened(like.dtype))
-    for dim in reversed(range(2, x.dim())):
+    for dim in reversed(_resampled_axes(x, like)):
         scale: Any = scales[dim - 2] if isinstance(scales, list | tuple) else scales
         if repeats:
             y = y.repeat_interleave(int(scale), dim)
         else:
             y = _along(y, dim, like.shape[dim], scale, given.get("align_corners"))
-    y = y.to(like.dtype).permute(order).contiguous()
+    y = y.to(like.dtype).permute(order).clone(memory_format=torch.contiguous_format)
     result: Tensor = y.permute([order.index(dim) for dim in range(x.dim())])
     return result
+
+
+def _resampled_axes(x: Tensor, result: Tensor) -> list[int]:
+    """On the CPU, eager copies an axis that keeps its extent, whatever the scale factor. On a GPU
+    it does so only if every axis keeps its extent."""
+    axes = list(range(2, x.dim()))
+    changed = [dim for dim in axes if not guard_or_false(result.shape[dim] == x.shape[dim])]
+    return axes if changed and x.is_cuda else changed
 
 
 def _along(x: Tensor, dim: int, count: int, scale: float | None, aligns: bool | None) -> Tensor:

@@ -34,6 +34,22 @@ def test_elementwise_ops_share_the_kernel_of_a_scan(dim, target):
     assert spent["launches"] == 1
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda sums: sums.triu(),
+        lambda sums: F.pad(sums[:, 5:], (5, 0)),
+        lambda sums: F.pad(sums[:, 3:4], (3, sums.shape[1] - 4)),
+        lambda sums: torch.cat([sums[:, :9], torch.ones_like(sums[:, 9:30]), sums[:, 30:]], 1),
+    ],
+    ids=["masked", "overwritten", "one kept", "with a gap"],
+)
+def test_a_scan_takes_in_the_elements_that_its_user_drops(use, dynamic, target):
+    x = (9 * randn(64, 70)).round().to(target.device)
+    check(lambda x: use(x.cumsum(1)), [x], dynamic=dynamic)
+
+
 def test_a_running_product_overflows_no_sooner_than_in_eager():
     x = torch.tensor([1e-30, 1, 1e30, 1e30, 1e-30, 1, 1, 1]).repeat(2, 5)
     check(lambda x: x.cumprod(1), [x])
@@ -92,11 +108,13 @@ def test_the_gradient_of_padding_is_no_scatter(mode, widths, target):
         ((2, 3, 9, 11), f64, {"scale_factor": 1.3, "recompute_scale_factor": True}),
         ((2, 3, 9, 11), torch.float32, {"size": (1, 30), "align_corners": True}),
         ((2, 2, 4, 5, 6), torch.float32, {"size": 7}),
+        ((2, 3, 4, 11), torch.float32, {"scale_factor": (1.2, 2.0)}),  # the height stays
+        ((2, 3, 9), torch.float32, {"scale_factor": 1.05}),
     ],
 )
 def test_interpolation_takes_one_axis_at_a_time(shape, dtype, settings):
     def function(x):
-        return F.interpolate(x, mode="bilinear" if x.dim() == 4 else "trilinear", **settings)
+        return F.interpolate(x, mode=["linear", "bilinear", "trilinear"][x.dim() - 3], **settings)
 
     x = randn(*shape).to(dtype)
     check(function, [x], [x.movedim(1, -1).contiguous().movedim(-1, 1)], dynamic=True)
