@@ -5,6 +5,7 @@
 #include "cpu/packing.h"
 #include "cpu/routine.h"
 #include "cpu/tuning.h"
+#include "runtime/digest.h"
 
 namespace fusile::cpu {
 
@@ -128,7 +129,9 @@ std::string ContractionWriter::shared_routine(const std::string& source) {
   std::vector<std::string>& sources = f_.code.routines;
   auto found = std::ranges::find(sources, source);
   if (found == sources.end()) found = sources.insert(found, source);
-  return format("matmul::shared_routines[{}]", found - sources.begin());
+  // Kernels with equal source are taken for the same, so the source must identify its routines.
+  return format("matmul::shared_routines[{} /* {} */]", found - sources.begin(),
+                runtime::digest(source));
 }
 
 std::string ContractionWriter::routine_scratch() {

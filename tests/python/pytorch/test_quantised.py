@@ -135,6 +135,20 @@ def test_huge_activations_give_no_nan_of_their_own(bits, dtype, huge):
     assert_same(frozen(model)(x), want)
 
 
+def test_layers_that_differ_only_in_their_bits_keep_their_own_routines():
+    codes = nn.Parameter(torch.randint(256, (256, 256), dtype=torch.uint8), False)
+    scale = nn.Parameter(torch.rand(256, 1), False)
+
+    def model(x):
+        for largest in (127, 15):
+            x = x @ ((codes & largest).float() * scale).T
+        return x
+
+    x = torch.rand(4, 256)
+    assert uses_packed_codes(model, x)
+    assert_close(frozen(model)(x), model(x))
+
+
 def test_a_difference_that_wraps_is_no_zero_point():
     codes, zero = (nn.Parameter(torch.randint(256, (40, n)).byte(), False) for n in (64, 1))
 
