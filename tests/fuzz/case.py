@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusile import _core
-from tests.fuzz.check import check, check_exported
+from tests.fuzz.check import check, check_exported, check_frozen
 from tests.fuzz.data import Data
+from tests.fuzz.frozen import is_frozen
 
 _VOCABULARY = (
     "Attention",
@@ -49,30 +50,40 @@ class Case:
         declared = [step.arguments for step in self.steps if step.arguments]
         return [[passed[call] for passed in declared] for call in range(self.call_count)]
 
-    def build(self):
+    def build(self, builder=None):
         """The variables that the steps leave, `b` among them."""
-        scope = {name: getattr(_core, name) for name in _VOCABULARY} | {"b": _core.Builder()}
+        scope = {name: getattr(_core, name) for name in _VOCABULARY}
+        scope["b"] = builder or _core.Builder()
         exec("\n".join(map(str, self.steps)), scope)
         return scope
 
     def run(self):
         if self.target:
             return check_exported(self.build()["b"], *self.calls(), target=self.target)
+        if self._has_weights():
+            return check_frozen(self.build, *self.calls(), device=self.device)
         return check(self.build()["b"], *self.calls(), device=self.device)
 
     def script(self):
-        body = "\n".join(["b = Builder()", *map(str, self.steps)])
+        if self._has_weights() and not self.target:
+            checker, subject = "check_frozen", "build"
+            body = "\n    ".join(["\ndef build(b):", *map(str, self.steps)]) + "\n\n"
+        else:
+            checker, subject = "check_exported" if self.target else "check", "b"
+            body = "\n".join(["b = Builder()", *map(str, self.steps)])
         names = [name for name in _VOCABULARY if re.search(rf"\b{name}\b", body)]
         calls = "".join(f"    {call},\n" for call in self.calls())
         calls += f"    device={self.device!r},\n" if self.device else ""
         calls += f"    target={self.target!r},\n" if self.target else ""
-        checker = "check_exported" if self.target else "check"
         return (
             f"from fusile._core import {', '.join(names)}\n"
             f"from tests.fuzz.check import {checker}\n"
             "from tests.fuzz.data import Data\n\n"
-            f"{body}\n{checker}(\n    b,\n{calls})\n"
+            f"{body}\n{checker}(\n    {subject},\n{calls})\n"
         )
+
+    def _has_weights(self):
+        return any(is_frozen(recipe) for step in self.steps for recipe in step.arguments)
 
 
 def _stand_in(recipe):

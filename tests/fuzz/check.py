@@ -8,6 +8,7 @@ from fusile import _core
 from fusile._reference import Expectation
 from tests.fuzz.data import Arguments, Data
 from tests.fuzz.exported import Exported
+from tests.fuzz.frozen import FrozenProgram
 
 
 def _flip(x):
@@ -43,7 +44,18 @@ def check(builder, *calls, device=None):
 
     The tensors are NumPy's, or PyTorch's on `device` if that is given.
     """
-    program, counts = _core.Program(builder, CALLEES), Counter()
+    return _check_calls(_core.Program(builder, CALLEES), builder, calls, device)
+
+
+def check_frozen(build, *calls, device=None):
+    """The same with weights. `build` fills a builder, and the evaluator takes them as inputs."""
+    builder = _core.Builder()
+    build(builder)
+    return _check_calls(FrozenProgram(build, calls[0], CALLEES, device), builder, calls, device)
+
+
+def _check_calls(program, builder, calls, device):
+    counts = Counter()
     for recipes in calls:
         arguments = Arguments(recipes, device)
         try:

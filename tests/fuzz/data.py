@@ -38,6 +38,7 @@ class Data:
     at_start: bool = False  # whether it begins at the fence, or ends there
     offset: int = 0  # elements between it and the fence
     shared: bool = False  # the shared tensors of a call lie over one another
+    frozen: bool = False  # it is the same in every call, and is compiled as a weight
 
     def __repr__(self):
         options = [

@@ -58,7 +58,8 @@ def listed(items):
 
 
 class Draft:
-    def __init__(self, seed):
+    def __init__(self, seed, share_of_fixed_extents=0.25):
+        self._share_of_fixed_extents = share_of_fixed_extents
         self.random = random.Random(seed)
         self.steps = []
         self.tensors = []
@@ -138,7 +139,7 @@ class Draft:
         fitting = [n for n in SHORT + MEDIUM + LONG if n <= max(limit, 2)]
         if self.chance(0.5):
             fitting = fitting[-8:]
-        if self._is_static or self.chance(0.25):
+        if self._is_static or self.chance(self._share_of_fixed_extents):
             return (self._length(fitting),) * CALLS
         return tuple(self._length(fitting) for _ in range(CALLS))
 

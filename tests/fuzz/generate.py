@@ -1,7 +1,7 @@
 """Draws the program of a seed: inputs, ops, then outputs and updates.
 
 Of every eight programs, two are built around a matrix product, one around attention and one around
-a convolution.
+a convolution. In every other eight, inputs of fixed shapes are frozen.
 """
 
 from dataclasses import replace
@@ -20,7 +20,8 @@ _CORES = {
 
 
 def generate(seed):
-    d = Draft(seed)
+    freezes = seed // 8 % 2 == 1
+    d = Draft(seed, 0.7) if freezes else Draft(seed)
     # Leaving out a random half of the ops lets the rest meet each other more often.
     weights = {op: weight * d.choice([0.05, 1]) for op, weight in ops.WEIGHTS.items()}
     wanted = d.weighted({1: 1, 2: 3, 3: 4, 4: 4, 5: 3, 7: 2, 10: 1})
@@ -43,6 +44,8 @@ def generate(seed):
     updated = set()
     endings = [_ending(d, x, updated) for x in kept]  # these may still add inputs
     case = Case((*d.steps, *(Step(None, code) for code in endings)), d.case().call_count)
+    if freezes:
+        return _with_weights(d, case, updated)
     if updated and d.chance(0.3):
         case = _with_overlap(d, case, d.choice(sorted(updated)), updated)
     return _with_stray_call(d, case) if d.chance(0.25) else case
@@ -65,6 +68,23 @@ def _holds_values(step):
 
 def _is_writable(step):
     return _holds_values(step) and all(0 not in data.steps for data in step.arguments)
+
+
+def _with_weights(d, case, updated):
+    """Freezes most of the inputs whose shapes never change, and seldom the first."""
+    first = next(step for step in case.steps if step.arguments)
+
+    def frozen(step):
+        can_freeze = _holds_values(step) and step.name not in updated
+        if not can_freeze or len({data.shape for data in step.arguments}) != 1:
+            return step
+        if not d.chance(0.2 if step is first else 0.85):
+            return step
+        data = step.arguments[0]
+        weight = replace(data, frozen=True, steps=tuple(map(abs, data.steps)))  # none is reversed
+        return replace(step, arguments=(weight,) * case.call_count)
+
+    return replace(case, steps=tuple(map(frozen, case.steps)))
 
 
 def _with_overlap(d, case, name, updated):
