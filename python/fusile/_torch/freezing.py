@@ -152,13 +152,13 @@ def watching_subclasses(
     positions = [i for i, x in weights.items() if internals.wrapped_tensors(x) is not None]
     if not positions:
         return function
-    noted: dict[int, list[int]] = {}  # by the `id` of the first wrapper
+    noted: dict[tuple[int, ...], list[int]] = {}  # versions, by the `id` of each wrapper
 
     def call(inputs: list[Any]) -> Any:
         wrappers = [inputs[position] for position in positions]
-        versions = internals.versions_of(wrappers)
-        if noted.get(id(wrappers[0])) != versions:
-            noted[id(wrappers[0])] = versions
+        ids, versions = tuple(map(id, wrappers)), internals.versions_of(wrappers)
+        if noted.get(ids) != versions:
+            noted[ids] = versions
             for wrapper, version in zip(wrappers, versions, strict=True):
                 stamps.note_version(wrapper, version)
         return function(inputs)

@@ -23,7 +23,8 @@ class State:
     """Identifies the current contents of one storage."""
 
     number: int = field(default_factory=lambda: next(_numbers))
-    owners_version: int | None = None
+    # Of the tensor subclasses that wrap it, by their `id`.
+    wrapper_versions: dict[int, int] = field(default_factory=dict)
     # Each is called once, when the storage changes or is freed.
     listeners: dict[object, Callable[[], None]] = field(default_factory=dict)
 
@@ -47,8 +48,8 @@ def state_of(tensor: torch.Tensor) -> State:
 
 def note_version(wrapper: torch.Tensor, version: int) -> None:
     for state in map(state_of, _plain_parts(wrapper)):
-        if state.owners_version != version:
-            state.owners_version = version
+        if state.wrapper_versions.get(id(wrapper)) != version:
+            state.wrapper_versions[id(wrapper)] = version
             state.end()
 
 

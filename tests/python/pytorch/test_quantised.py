@@ -60,6 +60,26 @@ def test_loaded_weights_are_noticed(name):
     assert_close(ours(x), model(x))
 
 
+def test_updates_are_noticed_in_models_that_share_their_first_weight():
+    def linear():
+        layer = nn.Linear(64, 64, bias=False)
+        quantization.quantize_(layer, quantization.Int8WeightOnlyConfig())
+        return layer
+
+    shared, x = linear(), torch.randn(32, 64)
+    models = [nn.Sequential(shared, linear()) for _ in range(2)]
+    ours = [torch.compile(model, backend="fusile", options=FREEZING) for model in models]
+    for each in ours:
+        each(x)
+    for model in models:
+        old, new = model[1].weight, linear().weight
+        # The first bytes stay, so that only the version shows the update.
+        new.qdata[:1], new.scale[:16] = old.qdata[:1], old.scale[:16]
+        old.copy_(new)
+    for each, model in zip(ours, models, strict=True):
+        assert_close(each(x), model(x))
+
+
 class Dequantising(nn.Module):
     """As GPTQ's files have it: eight codes in an int32, and integer zero points."""
 
