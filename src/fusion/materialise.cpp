@@ -355,8 +355,13 @@ class Materialiser {
     if (base == input) return;
     const bool needs_temporary = via_temporary_.contains(original);
     if (needs_temporary) value = store(value, {}, true);
+    // The first scatters of a chain may be in place, though the later ones are not.
+    Value occupant = input;
+    for (const Overwrite& earlier : result_.overwrites) {
+      if (earlier.of == occupant) occupant = earlier.by;
+    }
     result_.overwrites.push_back(
-        {unfrozen(store(value, graph_[input].strides)), input, needs_temporary ? -1 : original});
+        {unfrozen(store(value, graph_[input].strides)), occupant, needs_temporary ? -1 : original});
   }
 
   Value add(Node node) {

@@ -41,14 +41,26 @@ def generate(seed):
 
     used = {name for step in d.steps for name in step.uses()}
     kept = [x for x in dict.fromkeys(results) if x.name not in used or d.chance(0.1)]
-    updated = set()
-    endings = [_ending(d, x, updated) for x in kept]  # these may still add inputs
+    in_place = {into: x for into, x in _last_scatters(d).items() if d.chance(0.6)}
+    updated = set(in_place)
+    endings = [f"b.update({into}, {x})" for into, x in in_place.items()]
+    endings += [_ending(d, x, updated) for x in kept]  # these may still add inputs
     case = Case((*d.steps, *(Step(None, code) for code in endings)), d.case().call_count)
     if freezes:
         return _with_weights(d, case, updated)
     if updated and d.chance(0.3):
         case = _with_overlap(d, case, d.choice(sorted(updated)), updated)
     return _with_stray_call(d, case) if d.chance(0.25) else case
+
+
+def _last_scatters(d):
+    """For each writable input, the end of a chain of scatters into it."""
+    inputs = {step.name: step.name for step in d.steps if _is_writable(step)}
+    last = {}
+    for step in d.steps:
+        if step.code.startswith("b.scatter(") and (into := inputs.get(step.uses()[0])):
+            inputs[step.name], last[into] = into, step.name
+    return last
 
 
 def _ending(d, x, updated):

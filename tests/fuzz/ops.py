@@ -319,6 +319,14 @@ def scatter(d, x):
     return d.add(f"b.scatter({x}, {updates}, {index}, [{places}], {combiner}, {wraps})")
 
 
+@op(1)
+def read_between_scatters(d, x):
+    """The value in the middle is still needed after the second scatter."""
+    middle = scatter(d, x)
+    read = d.choice([flip, roll, elementwise])(d, middle)
+    return d.add(f"b.map(Op.Max, [{scatter(d, middle)}, {as_type(d, read, x.dtype)}])")
+
+
 @op(2.5)
 def slice_scatter(d, x):
     dim = d.dim(x)

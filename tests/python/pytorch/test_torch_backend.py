@@ -201,6 +201,24 @@ def test_an_update_waits_for_another_that_reads_the_old_value(dim, target):
     check(step, [torch.randn(40, 50) for _ in range(3)], device=target.device)
 
 
+def test_an_input_can_be_read_between_two_scatters_into_it(target):
+    def at_other_positions(x, i, j):
+        x[i] = 1.0
+        between = x.flip(0)
+        x[j] = 2.0
+        return x - between
+
+    def after_the_update(x, i, j, change):
+        x[i] = 1.0
+        between = x.clone()
+        x[j] = 2.0
+        change.copy_((x - between)[:4])
+
+    inputs = [torch.zeros(32), torch.tensor([0]), torch.tensor([1])]
+    check(at_other_positions, inputs, device=target.device)
+    check(after_the_update, [*inputs, torch.zeros(4)], device=target.device)
+
+
 def test_an_updated_slice_keeps_its_place_in_its_storage():
     def function(x):
         x[1:3] = 7
