@@ -17,6 +17,7 @@ include(cmake/embed.cmake)
 
 if(FUSILE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O0 -g1)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

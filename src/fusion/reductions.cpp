@@ -31,7 +31,8 @@ std::optional<Value> ReductionSplitter::operator()(const ir::Node& node, const T
   const int64_t piece = across ? longest : std::min(longest, limits.long_row_piece);
   if (node.kind == Kind::Scan) {
     const bool pays = limits.splits_scans && oracle.prefers(sym::less(longest, length)) &&
-                      oracle.prefers(sym::less(2 * results, enough));
+                      oracle.prefers(sym::less(2 * results, enough)) &&
+                      oracle.exploits(sym::less(piece, length));
     return pays ? std::optional(scan_by_pieces(node, piece)) : std::nullopt;
   }
 

@@ -88,8 +88,10 @@ const std::set<Symbol>& Dependence::of(Id id) {
     if (instr.kind == Kind::Row || instr.kind == Kind::Running) {
       for (const Axis& axis : kernel_.outer) vars.insert(axis.var);
     }
-    // A kernel with a scan has one stage.
-    if (instr.kind == Kind::Running) vars.insert(kernel_.stages[0].axes[0].var);
+    // A kernel with a scan has one stage, whose axis is gone once it has been unrolled.
+    if (instr.kind == Kind::Running) {
+      for (const Axis& axis : kernel_.stages[0].axes) vars.insert(axis.var);
+    }
     sets_.push_back(std::move(vars));
   }
   return sets_[id];
