@@ -146,7 +146,8 @@ class Finder {
     }
     // A sum of up to this many products of bytes cannot overflow 32 bits.
     constexpr int64_t kExactTerms = 1 << 15;
-    if (contract.dtype != node.dtype && !is_at_most(depth, kExactTerms)) return std::nullopt;
+    if (contract.dtype != node.dtype && !oracle_.exploits(sym::at_most(depth, kExactTerms)))
+      return std::nullopt;
     return to_.cast(add(std::move(contract), node.shape), node.dtype);
   }
 

@@ -150,7 +150,11 @@ class Aligner {
   bool sums_down_the_rows(const Use& leader, const Use& own) const {
     const std::vector<int> rows = side_of(graph_, graph_[leader.contract], leader.which);
     const Index at = leader.position_in(own, oracle_.facts());
+    const ir::Shape& factor = graph_[graph_[own.contract].operands[1 - own.which]].shape;
+    const sym::Symbol depth = ir::axis(static_cast<int>(leader.shape.size()) - 1);
     for (int dim = 0; dim < at.size(); ++dim) {
+      // The other factor must be the same all along the leader's depth.
+      if (factor[dim] != 1 && at[dim].uses(depth)) return false;
       const bool is_summed = std::ranges::count(graph_[own.contract].dims, dim) > 0;
       for (const sym::Symbol symbol : at[dim].symbols()) {
         if (symbol.kind == sym::Symbol::Kind::Loop &&

@@ -171,7 +171,11 @@ class Streamer {
     if (std::ranges::count_if(node.operands, is_main) != 1 || !is_linear_in(node, main)) return {};
     const std::optional<Value> inner = peel(node.operands[main], moved);
     if (!inner) return std::nullopt;
-    if (std::ranges::count_if(node.operands, [&](Value o) { return needs_reduction(o); }) == 1) {
+    // A select also hides NaNs, so it must follow the division by the sum, after the loop.
+    if (node.op == Op::Where) {
+      if (varies_(node.operands[0], contract_.dims[0])) return std::nullopt;
+    } else if (std::ranges::count_if(node.operands, [&](Value o) { return needs_reduction(o); }) ==
+               1) {
       node.operands[main] = *inner;
       return to_.add(std::move(node));
     }

@@ -60,7 +60,9 @@ class Finder {
     const Instr instr = b_[id];
     const bool is_zero = masked == Masked::Zero;
     const auto arg = [&](int i) { return of(instr.args[i], masked); };
-    if (instr.kind == Kind::Round) return arg(0);
+    // A float8 type may have no infinity.
+    if (instr.kind == Kind::Round)
+      return is_zero || ir::bytes(instr.literal.dtype) > 1 ? arg(0) : Conditions();
     if (instr.kind == Kind::Load && !is_zero) {
       const DType wide = ir::arithmetic_type(instr.dtype);
       const Id nothing = b_.constant(ir::Literal::of(wide, -HUGE_VAL));

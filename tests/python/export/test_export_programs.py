@@ -218,6 +218,18 @@ def test_an_input_is_updated_in_place(loaded, form):
     assert (ours(x)[0] == 3).all() and (x == 2).all()
 
 
+def test_a_sum_of_products_of_bytes_may_outgrow_32_bits(loaded):
+    def function(a, b):
+        return (a[:, None].long() * b.long()).sum(-1)
+
+    def largest(depth):
+        return [torch.full((8, depth), 255, dtype=torch.uint8) for _ in range(2)]
+
+    depth = {1: Dim("depth", min=16, max=100_000)}
+    ours = loaded(program_of(function, largest(1000), [depth, depth]), cpu=["portable"])
+    assert (ours(*largest(40_000))[0] == 255 * 255 * 40_000).all()
+
+
 def test_random_ops_draw_afresh(loaded):
     ours = loaded(program_of(lambda x: (torch.rand_like(x), torch.rand_like(x)), [torch.ones(999)]))
     draws = torch.stack([*ours(torch.ones(999)), *ours(torch.ones(999))])
