@@ -291,11 +291,18 @@ class Materialiser {
     return split ? *split : add(std::move(node));
   }
 
+  /// A copy that has been dropped shares its operand's users.
+  bool has_one_user(Value v) const {
+    const Node& node = source_[v];
+    const bool is_dropped = node.kind == Kind::Copy && moved_[v] == moved_[node.operands[0]];
+    return demands_[v].users == 1 && (!is_dropped || has_one_user(node.operands[0]));
+  }
+
   Value scatter(Value v, Node node) {
     const Value base = source_[v].operands[0];
     const Value own = node.operands[0];
-    const bool is_spare = is_task(graph_[own]) && !graph_[own].frozen && !taken_.contains(own) &&
-                          demands_[base].users == 1;
+    const bool is_spare =
+        is_task(graph_[own]) && !graph_[own].frozen && !taken_.contains(own) && has_one_user(base);
     const bool reuses =
         (in_place_.contains(v) && taken_.contains(own) && demands_[base].outputs.empty()) ||
         is_spare;

@@ -21,6 +21,13 @@ const ir::Shape& visited_shape(const ir::Graph& graph, const ir::Node& node) {
   return node.kind == Kind::Scatter ? graph[node.operands[1]].shape : node.shape;
 }
 
+/// Symbols for positions that node `reader` picks. All differ, so that no two cancel in an index.
+std::vector<Expr> unknown_positions(Value reader, size_t count) {
+  std::vector<Expr> positions;
+  for (int i = 0; i < count; ++i) positions.emplace_back(ir::indirect(reader * ir::kMaxRank + i));
+  return positions;
+}
+
 }  // namespace
 
 Expr count(const Loops& loops) {
@@ -189,7 +196,7 @@ void Tasks::follow(const Read& element, const sym::Facts& facts, std::vector<Rea
     found.push_back(read);
     if (is_stored(node)) return;
     // A contraction or fold reads its whole depth, which no loop of the task covers.
-    const std::vector<Expr> anywhere(node.dims.size(), ir::indirect(0));
+    const std::vector<Expr> anywhere = unknown_positions(value, node.dims.size());
     for (int i = 0; i < node.operands.size(); ++i)
       follow({node.operands[i], operand_index(graph_, node, i, index, anywhere), true}, facts,
              found);
@@ -198,7 +205,7 @@ void Tasks::follow(const Read& element, const sym::Facts& facts, std::vector<Rea
   std::vector<Expr> at = index;
   for (size_t i = 0; i < node.operands.size(); ++i) {
     if (node.kind == Kind::View && i == 0) {
-      const std::vector<Expr> unknown(node.operands.size() - 1, ir::indirect(0));
+      const std::vector<Expr> unknown = unknown_positions(value, node.operands.size() - 1);
       follow({node.operands[0], ir::index_at(node, index, facts, unknown), is_multiplied}, facts,
              found);
     } else {
