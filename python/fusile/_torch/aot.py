@@ -15,6 +15,8 @@ from fusile._torch.options import Options
 from fusile._torch.partition import partition
 from fusile._torch.split import Watcher, compile_graph
 
+_INLINING_OPS = ("tag_activation_checkpoint", "autograd_function_apply", "wrap")
+
 
 def compile_module(
     module: fx.GraphModule, inputs: Sequence[Any], options: Options, watcher: Watcher | None = None
@@ -30,13 +32,15 @@ def compile_module(
     if internals.is_compiling_ahead():
         return _compile_ahead(module, inputs, options)
     is_flat = isinstance(module, fx.GraphModule)  # false for the wrapper made above
-    kept = shortcuts.drop_size_inputs(module) if is_flat else list(range(len(inputs)))
+    is_plain = is_flat and not watcher and not options.verifies
+    is_cached = is_plain and caching.pays(module) and not shortcuts.trains(module)
+    # AOTAutograd's cache keeps only the guards on sizes that are inputs.
+    keeps_sizes = is_cached or not is_flat
+    kept = list(range(len(inputs))) if keeps_sizes else shortcuts.drop_size_inputs(module)
     inputs = [inputs[position] for position in kept]
     if is_flat:
         caching.keep_plans(module)
     weights = freezing.weights_among(module, inputs) if options.freezing else {}
-    is_plain = is_flat and not watcher and not options.verifies
-    is_cached = is_plain and caching.pays(module) and not shortcuts.trains(module)
     wrapped, inner = _trace(module, inputs, weights, options, watcher, is_cached)
     if is_flat and inner and inner.paths is not None:
         compiled = shortcuts.following(inner.paths, inner.function)
@@ -57,10 +61,19 @@ def compile_module(
 
 def _take_over(module: fx.GraphModule, options: Options) -> None:
     """Replaces the calls that PyTorch would trace into slower forms than Fusile's."""
-    for part in [each for each in module.modules() if isinstance(each, fx.GraphModule)]:
-        nodes = part.graph.nodes
-        if [n for n in nodes if attention.take_over(n, options) or resampling.take_over(n)]:
-            part.recompile()
+    nodes = module.graph.nodes
+    if [n for n in nodes if attention.take_over(n, options) or resampling.take_over(n)]:
+        module.recompile()
+    for node in nodes:
+        if node.op == "get_attr" and all(map(_inlines_subgraph, node.users)):
+            part = getattr(module, node.target, None)
+            if isinstance(part, fx.GraphModule):
+                _take_over(part, options)
+
+
+def _inlines_subgraph(node: fx.Node) -> bool:
+    """Any other subgraph, such as a branch of `cond`, is run by PyTorch."""
+    return getattr(node.target, "__name__", "") in _INLINING_OPS
 
 
 def _unpacked(function: Callable[..., Any], inputs: list[Any]) -> Any:

@@ -4,7 +4,11 @@ import json
 import shutil
 
 import pytest
+import torch
 from processes import run
+from torch_checks import check
+
+from fusile._torch import caching
 
 MODEL = """
 import json, os, torch, torch.nn.functional as F
@@ -55,6 +59,16 @@ def test_a_second_process_needs_no_trace_and_no_compiler(tmp_path):
     second = in_process(COMPILED, tmp_path, SEED=1, PATH="")
     assert (second["hit"], second["compiles"]) == (1, 0)
     assert second["frozen_bytes"] == first["frozen_bytes"] > 0
+
+
+def test_a_stored_trace_keeps_its_guards_on_sizes(monkeypatch, tmp_path):
+    def function(x, y):
+        return x[: y.shape[0]].sum()
+
+    monkeypatch.setattr(caching, "_FEWEST_NODES", 1)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    short, long = torch.arange(5.0), torch.arange(9.0)
+    check(function, [short, long], [long, short], dynamic=True)
 
 
 @pytest.mark.thorough
