@@ -64,6 +64,8 @@ def decompositions() -> dict[Any, Decomposition]:
     table[aten.addcmul.default] = functools.partial(_addcmul, table[aten.addcmul.default])
     table[aten.threshold.default] = functools.partial(_threshold, table[aten.threshold.default])
     table[aten.mv.default] = functools.partial(_mv, table[aten.mv.default])
+    shuffle = aten.channel_shuffle.default
+    table[shuffle] = functools.partial(_as_new_tensor, table[shuffle])
     table[internals.captured_gradient_op()] = _zeros_and_scatter
     for name, function in _FOREACH.items():
         for overload in _overloads(getattr(aten, f"_foreach_{name}")) - _PACKED_SCALARS:
@@ -127,6 +129,11 @@ def _threshold(pytorchs: Decomposition, /, x: torch.Tensor, threshold: Any, valu
 def _mv(pytorchs: Decomposition, /, matrix: torch.Tensor, vector: torch.Tensor) -> Any:
     """Eager refuses bools, but PyTorch's decomposition accepts them."""
     return NotImplemented if matrix.dtype == torch.bool else pytorchs(matrix, vector)
+
+
+def _as_new_tensor(pytorchs: Decomposition, /, *args: Any) -> Any:
+    """For a decomposition that may return a view of its operand, which eager never does."""
+    return pytorchs(*args).clone()
 
 
 def _nll_loss_backward(

@@ -39,6 +39,7 @@ def partition(
         for node in unmarked:
             node.meta["recompute"] = CheckpointPolicy.PREFER_RECOMPUTE
 
+    _save_before_updates(forward.graph, num_fwd_outputs)
     _draw_seeds(forward.graph)
     for module in (forward, backward):
         _restore_ops(module.graph)
@@ -47,6 +48,28 @@ def partition(
     forward.recompile()
     backward.recompile()
     return forward, backward
+
+
+def _save_before_updates(forward: fx.Graph, num_fwd_outputs: int) -> None:
+    """Saves a copy of any input that the forward graph goes on to update. Eager does not save such
+    an input, but a backward graph that recomputes values may need it."""
+    updates = {nodes.first_operand(n): n for n in forward.nodes if nodes.is_input_update(n)}
+
+    def unaffected(node: fx.Node) -> fx.Node:
+        if node in updates:
+            before = min(updates.values())
+            return nodes.caller_before(before, like=node)(torch.ops.aten.clone.default, node)
+        if not isinstance(node.target, OpOverload) or not node.target.is_view:
+            return node
+        base = unaffected(nodes.first_operand(node))
+        if base is node.args[0]:
+            return node
+        call = nodes.caller_before(forward.output_node(), like=node)
+        return call(node.target, base, *node.args[1:], **node.kwargs)
+
+    results: Any = forward.output_node().args[0]
+    saved = fx.map_arg(tuple(results[num_fwd_outputs:]), unaffected)
+    forward.output_node().args = ((*results[:num_fwd_outputs], *saved),)
 
 
 def _draws(graph: fx.Graph) -> set[int]:

@@ -69,7 +69,10 @@ class _Splitter:
         elif node.target is aten._assert_tensor_metadata.default:
             pass  # checked while tracing, and guarded since
         elif nodes.is_async_assertion(node):
-            self._assertions.append(node)
+            if self._region and self._region.feeds(node):
+                self._assertions.append(node)
+            else:  # The region may go on to update what it asserts.
+                self.host.run(node)
         elif node in self._graph.transformed:
             self._run_in_python(node, "its gradient is batched or has a forward-mode tangent")
         elif node.target is operator.getitem and self._region and self._region.feeds(node):

@@ -155,6 +155,19 @@ def test_a_loss_is_trained_without_its_logits(target):
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(8200,), (2, 4100)], ids=["itself", "a view"])
+def test_logits_are_recomputed_from_a_bias_as_it_was_before_its_update(shape):
+    def step(x, w, bias):
+        loss = F.cross_entropy(x @ w + bias.view(-1), labels)
+        bias.mul_(0.5)
+        return loss
+
+    labels, bias = torch.arange(130) * 7, 3 * torch.randn(shape)
+    x, w = torch.randn(130, 8, requires_grad=True), torch.randn(8, 8200, requires_grad=True)
+    got, want = (torch.autograd.grad(f(x, w, bias.clone()), (x, w)) for f in (compiled(step), step))
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-6)
+
+
 def test_a_bias_and_label_smoothing_need_no_logits_either(target):
     def smoothed(x, w, bias):
         return F.cross_entropy(F.linear(x, w, bias), labels, label_smoothing=0.1)

@@ -219,6 +219,35 @@ def test_an_input_can_be_read_between_two_scatters_into_it(target):
     check(after_the_update, [*inputs, torch.zeros(4)], device=target.device)
 
 
+def test_two_gathered_offsets_do_not_cancel(target):
+    def shifted(y, a, b):
+        windows = F.pad(y, (2, 2)).unfold(0, 3, 1).unfold(0, 3, 1).flip(-1)
+        return windows[:, a, b][:, 0]  # y[i + a - b]
+
+    a, b = torch.tensor([0]), torch.tensor([2])
+    x = torch.randn(100, 32).round()
+    check(lambda x, a, b: shifted(x.sum(1), a, b), [x, a, b], device=target.device)
+    y = torch.randn(100)
+    check(lambda y, a, b: y.copy_(shifted(y, a, b) * 2), [y, a, b], device=target.device)
+
+
+def test_an_assertion_sees_its_input_before_the_update():
+    def function(flag):
+        torch._assert_async(flag, "it is false")
+        flag.logical_not_()
+
+    ours, flag = compiled(function), torch.tensor(True)
+    ours(flag)
+    with pytest.raises(RuntimeError, match="it is false"):
+        ours(flag)
+
+
+def test_a_shuffle_of_one_group_is_still_a_copy():
+    x = torch.ones(1, 4, 3, 3)
+    compiled(lambda x: F.channel_shuffle(x, 1))(x).zero_()
+    assert x.all()
+
+
 def test_an_updated_slice_keeps_its_place_in_its_storage():
     def function(x):
         x[1:3] = 7
