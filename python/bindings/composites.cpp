@@ -210,18 +210,19 @@ void bind_attention(nb::module_& module, nb::class_<Builder>& builder) {
           "attention",
           [](Builder& b, Value query, Value key, Value value, const ir::Attention& settings) {
             const ir::Attended result = ir::attention(b, query, key, value, settings);
-            return std::pair(result.output, result.logsumexp);
+            return std::tuple(result.output, result.maximum, result.log_sum);
           },
           "query"_a, "key"_a, "value"_a, "settings"_a)
       .def(
           "attention_backward",
           [](Builder& b, Value grad, Value query, Value key, Value value, Value output,
-             Value logsumexp, const ir::Attention& settings) {
-            const auto of =
-                ir::attention_backward(b, grad, query, key, value, {output, logsumexp}, settings);
+             Value maximum, Value log_sum, const ir::Attention& settings) {
+            const auto of = ir::attention_backward(b, grad, query, key, value,
+                                                   {output, maximum, log_sum}, settings);
             return std::tuple(of.query, of.key, of.value, of.bias);
           },
-          "grad"_a, "query"_a, "key"_a, "value"_a, "output"_a, "logsumexp"_a, "settings"_a);
+          "grad"_a, "query"_a, "key"_a, "value"_a, "output"_a, "maximum"_a, "log_sum"_a,
+          "settings"_a);
 }
 
 }  // namespace

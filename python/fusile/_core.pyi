@@ -551,8 +551,8 @@ class Builder:
     ) -> Value: ...
     def attention(
         self, query: Value, key: Value, value: Value, settings: Attention
-    ) -> tuple[Value, Value]:
-        """The output and the log-sum-exp."""
+    ) -> tuple[Value, Value, Value]:
+        """The output, and two terms that add up to the log-sum-exp: `maximum` and `log_sum`."""
     def attention_backward(
         self,
         grad: Value,
@@ -560,7 +560,8 @@ class Builder:
         key: Value,
         value: Value,
         output: Value,
-        logsumexp: Value,
+        maximum: Value,
+        log_sum: Value,
         settings: Attention,
     ) -> tuple[Value, Value, Value, Value]:
         """The gradients of query, key, value and the scores."""

@@ -58,6 +58,8 @@ def _attend(*args: Any, dtype: torch.dtype, order: list[int], **kwargs: Any) -> 
         return F.scaled_dot_product_attention(*args, **kwargs)
     if bias is not None and bias.dtype == torch.bool:
         bias = torch.where(bias, 0.0, -math.inf)
+    elif bias is not None and torch.is_autocast_enabled(query.device.type):
+        bias = bias if bias.dtype == torch.float64 else bias.to(dtype)
     seed = None
     if dropout_p:
         seed = (torch.rand((), dtype=torch.float64, device=query.device) * 2**53).long()
@@ -81,10 +83,10 @@ def _is_plain(query: Tensor, key: Tensor, value: Tensor, bias: Any, dropout_p: f
 
 
 @torch.library.register_fake("fusile::attention")  # type: ignore[untyped-decorator]
-def _shapes(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+def _shapes(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     shape = *query.shape[:-1], value.shape[-1]
     output = torch.empty_permuted(shape, rest[-1], dtype=query.dtype, device=query.device)
-    return output, query.new_empty(shape[:-1], dtype=widened(query.dtype))
+    return output, *(query.new_empty(shape[:-1], dtype=widened(query.dtype)) for _ in range(2))
 
 
 @torch.library.register_fake("fusile::attention_backward")  # type: ignore[untyped-decorator]
@@ -93,12 +95,12 @@ def _gradient_shapes(grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *_
     return *map(torch.empty_like, (query, key, value)), scores
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.save_for_backward(*inputs[:3], *output, *inputs[3:5])
     ctx.numbers = inputs[5:8]
 
 
-def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     saved = ctx.saved_tensors
     *operands, of_scores = torch.ops.fusile.attention_backward(grad, *saved, *ctx.numbers)
     bias = saved[-2]
@@ -119,7 +121,7 @@ def by_library(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[T
 
 
 @functools.partial(torch.library.impl, "fusile::attention", "default")
-def _written_out(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+def _written_out(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """A reference for verifying our op. It leaves out dropout, which is never compared."""
     bias, _, _, is_causal, scale, order = rest
     q, k = (x.to(widened(query.dtype)) for x in (query, key))
@@ -130,23 +132,26 @@ def _written_out(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple
         scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu_(1), -math.inf)
     (output,) = by_library(query, key, value, *rest)
     laid_out = torch.empty_permuted(output.shape, order, dtype=output.dtype, device=output.device)
-    return laid_out.copy_(output), (scores if bias is None else scores + bias).logsumexp(-1)
+    scores = scores if bias is None else scores + bias
+    maximum = F.pad(scores, (0, 1), value=-math.inf).amax(-1)  # there may be no keys
+    log_sum = (scores - maximum[..., None]).logsumexp(-1).masked_fill(maximum == -math.inf, 0)
+    return laid_out.copy_(output), maximum, log_sum
 
 
 @functools.partial(torch.library.impl, "fusile::attention_backward", "default")
 def _in_pytorch(grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Any:
     """The backward pass in PyTorch's ops. Used for batched gradients, which only PyTorch supports,
     and as a reference for verifying our op."""
-    output, logsumexp, bias, seed, _, is_causal, scale = rest
+    output, maximum, log_sum, bias, seed, _, is_causal, scale = rest
     if seed is not None:
         raise Error("attention with dropout has no batched gradients. Compute them one at a time.")
-    wide, shared = logsumexp.dtype, key.shape[:-2]
+    wide, shared = maximum.dtype, key.shape[:-2]
     grad, q, k, v, output = (x.to(wide) for x in (grad, query, key, value, output))
     if q.dim() > 2:
         k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    shift = logsumexp.masked_fill(logsumexp == -math.inf, 0)[..., None]
-    weights = (q @ k.mT * scale + (0 if bias is None else bias) - shift).exp()
+    shift = maximum.masked_fill(maximum == -math.inf, 0)[..., None]
+    weights = (q @ k.mT * scale + (0 if bias is None else bias) - shift - log_sum[..., None]).exp()
     weights = weights.tril() if is_causal else weights
     of_scores = weights * (grad @ v.mT - (grad * output).sum(-1, keepdim=True))
     of_key, of_value = (

@@ -105,8 +105,8 @@ Attended attention(Builder& b, Value query, Value key, Value value, const Attent
   const Tensor total = heads.fold(Op::Add, exponentials), is_fully_masked = eq(most, -HUGE_VAL);
   const Tensor weights = heads.dropped(where(is_fully_masked, 0, exponentials * (1 / total)));
   const Value output = heads.product(weights.value, heads.repeated(value)).like(query);
-  return {output,
-          squeeze(b, where(is_fully_masked, most, most + map(Op::Log, {total})).value, {-1})};
+  const Tensor log_sum = where(is_fully_masked, 0, map(Op::Log, {total}));
+  return {output, squeeze(b, most.value, {-1}), squeeze(b, log_sum.value, {-1})};
 }
 
 // Uses the identity sum(weights * their gradients) = sum(output * its gradient), for each row.
@@ -116,8 +116,11 @@ AttentionGradients attention_backward(Builder& b, Value grad, Value query, Value
   const Tensor mean =
       heads.fold(Op::Add, Tensor(b, grad).wide() * Tensor(b, forward.output).wide());
   const Tensor scores = heads.scores(key);
-  const Tensor logsumexp = Tensor(b, unsqueeze(b, forward.logsumexp, -1)).to(scores.dtype());
-  const Tensor weights = map(Op::Exp, {scores - where(eq(logsumexp, -HUGE_VAL), 0, logsumexp)});
+  const auto by_row = [&](Value x) { return Tensor(b, unsqueeze(b, x, -1)).to(scores.dtype()); };
+  const Tensor most = by_row(forward.maximum), log_sum = by_row(forward.log_sum);
+  const Tensor shift = where(eq(most, -HUGE_VAL), 0, most);
+  const Tensor weights =
+      map(Op::Exp, {settings.bias ? scores - shift - log_sum : scores - (shift + log_sum)});
   const Tensor of_weights =
       heads.dropped(heads.product(grad, heads.transposed(heads.repeated(value))));
   const Tensor of_scores = weights * (of_weights - mean), of_product = of_scores * heads.scale();

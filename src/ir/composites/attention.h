@@ -24,9 +24,11 @@ struct Attention {
   bool tf32 = false;
 };
 
-/// A query that sees no key gives zeros, and a log-sum-exp of minus infinity.
+/// The log-sum-exp of a query's scores is `maximum + log_sum`. The two are kept apart, since a mask
+/// of a huge finite number would absorb the second. A query that sees no key gives zeros, with a
+/// maximum of minus infinity.
 struct Attended {
-  Value output, logsumexp;
+  Value output, maximum, log_sum;
 };
 Attended attention(Builder& b, Value query, Value key, Value value, const Attention& settings);
 

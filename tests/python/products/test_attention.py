@@ -143,6 +143,65 @@ def test_a_softmax_of_nothing_gives_nan_as_in_eager(target, miniature):  # noqa:
     run(capped, q, k, v)
 
 
+@pytest.mark.parametrize("whole_rows", [False, True])
+def test_a_mask_after_the_softmax_hides_its_nans(target, whole_rows):
+    def function(q, k, v):
+        is_padding = torch.arange(q.shape[-2], device=q.device) >= 50
+        mask = is_padding[:, None] | is_padding
+        weights = (q @ k.mT).masked_fill(mask, -math.inf).softmax(-1)
+        return weights.masked_fill(is_padding[:, None] if whole_rows else mask, 0) @ v
+
+    q, k, v = heads(target, 64, 64)
+    spent = run(function, q, k, v)
+    assert stores_no_scores(spent, q, k) or not whole_rows
+
+
+def test_a_mask_that_float8_makes_finite_skips_nothing():
+    def function(q, k, v):
+        later = torch.ones(600, 600, dtype=torch.bool).triu(1)
+        scores = (q @ k.mT).masked_fill(later, -math.inf).to(torch.float8_e4m3fn)
+        return (scores.float() * 0.01).softmax(-1) @ v
+
+    operands = [torch.randint(-2, 3, (1, 600, 16)).float() for _ in range(3)]
+    assert_same(compiled(function)(*operands), function(*operands))
+
+
+def test_rows_under_a_huge_finite_mask_have_the_gradient_of_an_average(target):
+    mask = torch.zeros(70, 90, device=target.device)
+    mask[:4] = torch.finfo(torch.float32).min
+    # PyTorch's own backward pass gets this right only where the mask has a gradient.
+    trained(attend(), *heads(target), mask)
+
+
+def test_autocast_casts_the_mask_too():
+    mask = torch.zeros(16, 16)
+    mask[:4] = torch.finfo(torch.float32).min  # minus infinity in bfloat16
+    operands = [*torch.randn(3, 1, 2, 16, 8), mask]
+    with torch.autocast("cpu", torch.bfloat16):
+        assert (compiled(attend())(*operands)[..., :4, :] == 0).all()
+        assert (attend()(*operands)[..., :4, :] == 0).all()
+
+
+def test_a_branch_that_pytorch_runs_keeps_its_dropout():
+    def function(q):
+        def dropping(q):
+            return F.scaled_dot_product_attention(q, q, q, dropout_p=0.5).flatten()
+
+        return torch.cond(q.isfinite().all(), dropping, lambda q: -q.flatten(), (q,))
+
+    q = torch.randn(2, 2, 8, 8)
+    dropped = compiled(function, fallback=True)(q)
+    assert not dropped.allclose(attend()(q, q, q).flatten(), atol=1e-2)
+
+
+def test_a_second_sum_over_the_scores_may_have_a_table_for_each_key():
+    def function(q, k, v, table):
+        weights = (q @ k.mT).tanh()
+        return weights @ v, torch.einsum("bqk,qkd->bkd", weights, table)
+
+    run(function, *torch.randn(3, 16, 256, 16), torch.randn(256, 256, 16))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_one_query_over_a_long_cache(target, dtype):
     q, k, v = (x[:1].to(dtype) for x in heads(target, 1, 4200, 16, 16, (4, 1)))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fusile import _core
-from fusile._core import DType, Size
+from fusile._core import DType, Op, Size
 from fusile._definition.datatype import DataType
 from fusile._definition.ops.library import Library
 from fusile._definition.recording import recorded
@@ -105,8 +105,8 @@ class Attention(Library):
         seed = ops.full([2], number, DataType.UInt64)
 
         settings = self._attention_settings([*shape[:-1], key._shape[-2]], bias, seed, **named)
-        made = self._builder.attention(query._node, key._node, value._node, settings)
-        output, logsumexp = map(self._tensor, made)
+        result, *terms = self._builder.attention(query._node, key._node, value._node, settings)
+        output, logsumexp = self._tensor(result), self._tensor(self._builder.map(Op.Add, terms))
         return output, logsumexp, seed, self._tensor(self._node(0, DType.U64))
 
     @recorded

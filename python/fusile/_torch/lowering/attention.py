@@ -14,11 +14,11 @@ _SETTINGS = "Tensor? bias, Tensor? seed, float dropout_p, bool is_causal, float?
 _LIBRARY: Any = torch.library.Library("fusile", "DEF")  # type: ignore[no-untyped-call]
 _LIBRARY.define(
     f"attention(Tensor query, Tensor key, Tensor value, {_SETTINGS}, int[] order) "
-    "-> (Tensor, Tensor)"
+    "-> (Tensor, Tensor, Tensor)"
 )
 _LIBRARY.define(
     "attention_backward(Tensor grad, Tensor query, Tensor key, Tensor value, Tensor output, "
-    f"Tensor logsumexp, {_SETTINGS}) -> (Tensor, Tensor, Tensor, Tensor)"
+    f"Tensor maximum, Tensor log_sum, {_SETTINGS}) -> (Tensor, Tensor, Tensor, Tensor)"
 )
 
 
@@ -50,9 +50,9 @@ def attention(site: Site, query: Tensor, key: Tensor, value: Tensor, *rest: Any)
 
 @lowers(torch.ops.fusile.attention_backward)
 def attention_backward(site: Site, *args: Any) -> list[Tensor]:
-    grad, query, key, value, output, logsumexp = (tensor.value for tensor in args[:6])
-    settings = _settings(site, *args[6:])
-    made = site.b.attention_backward(grad, query, key, value, output, logsumexp, settings)
+    grad, query, key, value, output, maximum, log_sum = (tensor.value for tensor in args[:7])
+    settings = _settings(site, *args[7:])
+    made = site.b.attention_backward(grad, query, key, value, output, maximum, log_sum, settings)
     return [Tensor(site.b, each) for each in made]
 
 
@@ -72,10 +72,11 @@ def _on_the_cpu(
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu)
 def flash_attention(site: Site, *args: Any, **kwargs: Any) -> list[Tensor]:
-    output, logsumexp = attention(site, *args[:3], *_on_the_cpu(site, *args[3:], **kwargs))
-    return [output, where(logsumexp.eq(-math.inf), 0, logsumexp)]
+    output, maximum, log_sum = attention(site, *args[:3], *_on_the_cpu(site, *args[3:], **kwargs))
+    return [output, where(maximum.eq(-math.inf), 0, maximum + log_sum)]
 
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu_backward)
 def flash_attention_backward(site: Site, *args: Any, **kwargs: Any) -> list[Tensor]:
-    return attention_backward(site, *args[:6], *_on_the_cpu(site, *args[6:], **kwargs))[:3]
+    logsumexp, settings = args[5], _on_the_cpu(site, *args[6:], **kwargs)
+    return attention_backward(site, *args[:5], logsumexp, logsumexp.like(0), *settings)[:3]

@@ -57,7 +57,7 @@ class Outline:
                 lambda x: values[x] if isinstance(x, fx.Node) else prepare(x),
             )
             if node.target is torch.ops.fusile.attention_backward.default:
-                given = (*given[0][:7], None, *given[0][8:]), given[1]  # Run it without dropout.
+                given = (*given[0][:8], None, *given[0][9:]), given[1]  # Run it without dropout.
             values[node] = node.target(*given[0], **given[1])
             for operand in node.all_input_nodes:
                 unread[operand] -= 1
