@@ -144,6 +144,19 @@ Fraction apply_to_fractions(Op op, DType dtype, const Fraction& x, const Fractio
   // clang-format on
 }
 
+/// Whether a formula is likely to wrap or be rounded in its type, as a hash of a size is.
+bool may_outgrow(const Expr& formula, DType dtype) {
+  if (formula.is_constant() || dtype == DType::Bool) return false;
+  if (bytes(dtype) < 4 || info(dtype).category == Category::Unsigned) return true;
+  const bool is_wide = dtype == DType::I64;
+  const auto exceeds = [](int64_t n, int bits) { return n > 1LL << bits || n < -(1LL << bits); };
+  const auto is_steep = [&](const sym::Term& t) {
+    return exceeds(t.coefficient, is_wide ? 32 : 16);
+  };
+  return std::ranges::any_of(formula.terms(), is_steep) ||
+         (!is_wide && exceeds(formula.constant_part(), 22));
+}
+
 class Reader {
  public:
   Reader(const Graph& graph, const std::function<Elements(Value)>& weights, const Pin& pin)
@@ -267,8 +280,9 @@ class Reader {
       if (const auto* chooses = std::get_if<Literal>(&first))
         return operand(chooses->bits != 0 ? 1 : 2);
       if (is_float(node.dtype)) throw Unknown{};
-      const Number gain = apply(Op::Sub, node.dtype, operand(1), operand(2));
-      return apply(Op::Add, node.dtype, operand(2), apply(Op::Mul, node.dtype, first, gain));
+      const Expr chosen = as_fraction(operand(1)).numerator,
+                 otherwise = as_fraction(operand(2)).numerator;
+      return typed({otherwise + as_fraction(first).numerator * (chosen - otherwise)}, node.dtype);
     };
     const size_t other = node.op == Op::Where ? 0 : node.operands.size() - 1;
     const Number first = operand(0), last = operand(other);
@@ -307,7 +321,8 @@ class Reader {
     if (a != nullptr && a->dtype == DType::U64) throw Unknown{};
     if (a != nullptr && b != nullptr && is_float(a->dtype))
       return apply_to_floats(op, result, a->real(), b->real());
-    return typed(apply_to_fractions(op, result, as_fraction(x), as_fraction(y)), result);
+    const Fraction exact = apply_to_fractions(op, result, as_fraction(x), as_fraction(y));
+    return may_outgrow(exact.numerator, result) ? throw Unknown{} : typed(exact, result);
   }
 
   Number typed(const Fraction& fraction, DType dtype) const {

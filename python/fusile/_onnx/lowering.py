@@ -171,6 +171,8 @@ class Lowering:
         if not is_single or (known := self._c.known(tensor)) is None:
             return tensor
         number = known[0] if isinstance(known[0], float) else known[0].constant
+        if number is None and tensor.is_float:  # A formula is computed in int64.
+            return tensor
         if number is None:
             assert isinstance(known[0], Size)
             return self._c.index(tensor.shape, known[0]).to(tensor.dtype)

@@ -29,7 +29,10 @@ BY_DEFINITION = frozenset(
 ARITHMETIC = frozenset(
     name
     for (_, name), entry in TABLE.items()
-    if entry.group in ("elementwise", "reductions") and "Cast" not in name
+    if entry.group in ("elementwise", "reductions")
+    and "Cast" not in name
+    # A value must equal its own rounded copy, such as its pooled maximum.
+    and not name.startswith(("Equal", "Less", "Greater", "IsInf"))
 )
 # These read no element of their inputs.
 OF_SHAPE = frozenset(["Shape", "Size", "EyeLike"])

@@ -3,7 +3,7 @@
 from fusile._core import Builder, DType, Op, Value
 from fusile._onnx import types
 from fusile._onnx.context import Context
-from fusile._onnx.ops.registry import op
+from fusile._onnx.ops.registry import choice, op
 from fusile._onnx.tensor import Tensor
 
 
@@ -96,8 +96,11 @@ def batch_norm(
 
 @op("LpNormalization")
 def lp_normalization(c: Context, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    # The tiny epsilon only keeps a row of zeros from becoming NaN.
-    return x.apply(Builder.normalize, [axis], p, 1e-300 if x.dtype is DType.F64 else 2.0**-126)
+    wide = x.wide()
+    terms: Tensor = choice(str(p), {"1": abs(wide), "2": wide * wide})
+    total = terms.reduce(Op.Add, [axis], keepdim=True)
+    norm = total.map(Op.Sqrt) if p == 2 else total
+    return norm.eq(0).where(wide.like(0), wide / norm).to(x.dtype)
 
 
 @op("LRN")

@@ -102,7 +102,12 @@ def resize(
         chosen = dict(zip(dims, own, strict=True)) if own else {}
         return [chosen.get(dim, other) for dim, other in enumerate(others)] if own else []
 
-    if nearest_mode == "simple":  # the rule before opset 11
+    if nearest_mode == "simple":  # the rule before opset 11: up for axes that shrink, else down
+        if mode == "nearest" and min(factors, default=1) < 1 < max(factors, default=1):
+            shrinking = [min(factor, 1) for factor in factors]
+            up = Resampling(Interpolation.Nearest, Coordinates.Asymmetric, Rounding.Ceil, shrinking)
+            x = x.apply(Builder.resize, [*map(_scaled, given, shrinking)], up)
+            factors = [max(factor, 1) for factor in factors]
         nearest_mode = "floor" if max(factors, default=1) > 1 else "ceil"
     if coordinate_transformation_mode == "tf_half_pixel_for_nn":  # half an element further on
         choice(mode, {"nearest": None})

@@ -171,7 +171,7 @@ def slice_(
     strides = c.integers(steps) if steps else [1] * len(firsts)
     for dim, start, end, step in zip(dims, firsts, c.sizes(ends), strides, strict=True):
         # Clamp a start before 0, for which Python's slice would be empty.
-        if step < 0 and (start.constant or 0) < -1:
+        if step < 0 and (start.constant is None or start.constant < -1):
             start = Size.max(start, -x.shape[x.axis(dim)])
         # Exporters write the largest integer for "to the end", in either direction.
         stop = None if end.constant in (2**31 - 1, 2**63 - 1) else end
