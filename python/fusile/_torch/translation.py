@@ -184,4 +184,6 @@ class Translation(abc.ABC):
 
 
 def computes_in_floats(node: fx.Node) -> bool:
-    return any(t.is_floating_point() for t in nodes.results(node) + nodes.operands(node))
+    only_fills = node.target in (aten.full_like.default, aten.new_full.default)
+    tensors = nodes.results(node) + ([] if only_fills else nodes.operands(node))
+    return any(tensor.is_floating_point() for tensor in tensors)

@@ -230,6 +230,19 @@ def test_a_sum_of_products_of_bytes_may_outgrow_32_bits(loaded):
     assert (ours(*largest(40_000))[0] == 255 * 255 * 40_000).all()
 
 
+def test_a_rounded_quotient_is_not_multiplied_as_an_exact_one(loaded):
+    def halved(x):
+        return math.floor(x.shape[0] / 100 * 50)  # 28 for 58 rows
+
+    def scaled(x):
+        return x * halved(x)
+
+    assert_like_eager(loaded(program_of(scaled, [torch.ones(60)], [ROWS])), scaled, torch.ones(58))
+    some = {0: Dim.DYNAMIC}
+    with pytest.raises(Error, match="integers cannot compute"):
+        loaded(program_of(lambda x: x[: halved(x)].sum(), [torch.ones(60)], [some]))
+
+
 def test_random_ops_draw_afresh(loaded):
     ours = loaded(program_of(lambda x: (torch.rand_like(x), torch.rand_like(x)), [torch.ones(999)]))
     draws = torch.stack([*ours(torch.ones(999)), *ours(torch.ones(999))])

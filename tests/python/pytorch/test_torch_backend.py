@@ -242,6 +242,13 @@ def test_an_assertion_sees_its_input_before_the_update():
         ours(flag)
 
 
+def test_an_integer_that_fills_a_tensor_is_not_rounded_by_a_float_template():
+    def function(x, n):
+        return x.new_full((1,), n, dtype=torch.int64), torch.full_like(x, n, dtype=torch.int64)
+
+    check(function, [torch.ones(3), 5], [torch.ones(3), 2**53 + 1], dynamic=True)
+
+
 def test_a_shuffle_of_one_group_is_still_a_copy():
     x = torch.ones(1, 4, 3, 3)
     compiled(lambda x: F.channel_shuffle(x, 1))(x).zero_()

@@ -151,7 +151,12 @@ class DeclaredSymbols(Symbols):
         is_quotient = isinstance(expr, functions.IntTrueDiv | functions.FloatTrueDiv)
         if not (is_quotient or expr.is_Add or expr.is_Mul):
             raise self._refusal(expr)
-        (number, over), *rest = map(self._fraction, expr.args)
+        parts = [*map(self._fraction, expr.args)]
+        # A rounded quotient may miss an integer once it is multiplied, or added to another.
+        rounded = sum(over.bit_count() > 1 for _, over in parts)
+        if rounded > (0 if expr.is_Mul else 1):
+            raise self._refusal(expr)
+        (number, over), *rest = parts
         for other, other_over in rest:
             if not is_quotient:
                 number = number * other if expr.is_Mul else number * other_over + other * over
