@@ -142,7 +142,7 @@ class Emitter {
   IndexPrinter printer_{sizes_, facts_};
   std::vector<Expr> integers_;  // parameters that are values rather than indices
   kernel::Body guarded_, body_;
-  kernel::Builder builder_{body_};
+  kernel::Builder builder_{body_, !wide_};
   std::vector<std::string> givens_;
   // In both bodies, each condition on positions is replaced by `symbol >= 0`. This maps those
   // symbols back.

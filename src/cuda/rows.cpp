@@ -17,12 +17,14 @@ using kernel::Stage;
 constexpr int kMostColumns = 8;
 constexpr int kFirstWithClusters = 90;
 
+bool have_same_axes(const Stage& a, const Stage& b) {
+  return std::ranges::equal(a.axes, b.axes, {}, &Axis::var, &Axis::var);
+}
+
 std::vector<Effect> effects_of(std::span<const Stage> stages, const Stage* alike = nullptr) {
   std::vector<Effect> effects;
   for (const Stage& stage : stages) {
-    if (alike != nullptr &&
-        !std::ranges::equal(stage.axes, alike->axes, {}, &Axis::var, &Axis::var))
-      continue;
+    if (alike != nullptr && !have_same_axes(stage, *alike)) continue;
     effects.insert(effects.end(), stage.effects.begin(), stage.effects.end());
   }
   return effects;
@@ -110,7 +112,12 @@ class Planner {
     const TilingOptions options{.most_lanes = kernel_.across ? 1 : 8,
                                 .may_shift = !kernel_.chunks && !layout_.running};
     for (const Stage& stage : kernel_.stages) {
-      layout_.inner.push_back(tile(e_, stage.axes, effects_of(kernel_.stages, &stage), options));
+      // Alike stages share values by the number of a point, so they must share one tiling.
+      const auto first = std::ranges::find_if(
+          kernel_.stages, [&](const Stage& other) { return have_same_axes(stage, other); });
+      layout_.inner.push_back(
+          &*first == &stage ? tile(e_, stage.axes, effects_of(kernel_.stages, &stage), options)
+                            : layout_.inner[first - kernel_.stages.begin()]);
     }
   }
 
@@ -215,7 +222,7 @@ class Planner {
 }  // namespace
 
 bool RowLayout::are_alike(size_t stage, size_t other) const {
-  return std::ranges::equal(stages[stage].axes, stages[other].axes, {}, &Axis::var, &Axis::var);
+  return have_same_axes(stages[stage], stages[other]);
 }
 
 bool varies_along(Emitter& emitter, Id value, const Stage& stage) {

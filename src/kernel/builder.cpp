@@ -50,7 +50,7 @@ std::optional<Id> clamped_needlessly(const Body& body, const Instr& instr, DType
 
 }  // namespace
 
-Builder::Builder(Body& body) : body_(body) {
+Builder::Builder(Body& body, bool narrow) : body_(body), narrow_(narrow) {
   for (Id id = 0; id < body.size(); ++id) known_.emplace(hash(body[id]), id);
 }
 
@@ -124,7 +124,7 @@ std::optional<Expr> Builder::as_index(Id id) const {
 std::optional<Id> Builder::fold_indices(Op op, DType dtype, const std::vector<Id>& args) {
   if (args.size() != 2) return std::nullopt;
   const std::optional<Expr> a = as_index(args[0]), b = as_index(args[1]);
-  if (!a || !b) return std::nullopt;
+  if (!a || !b || (narrow_ && !(a->is_constant() && b->is_constant()))) return std::nullopt;
   const auto test = [&](const sym::Cond& cond) {
     return add({.kind = Kind::Test, .dtype = dtype, .when = {cond}}, {});
   };

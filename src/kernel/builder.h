@@ -10,8 +10,9 @@ namespace fusile::kernel {
 
 class Builder {
  public:
-  /// The body may already hold instructions, and must only grow through this builder.
-  explicit Builder(Body& body);
+  /// The body may already hold instructions, and must only grow through this builder. Indices
+  /// that are `narrow` have fewer than 64 bits, so int64 arithmetic is not folded into them.
+  explicit Builder(Body& body, bool narrow = false);
 
   /// Adding may move instructions: do not hold the reference across it.
   const Instr& operator[](Id id) const { return body_[static_cast<size_t>(id)]; }
@@ -35,6 +36,7 @@ class Builder {
   std::optional<Id> fold_indices(Op op, DType dtype, const std::vector<Id>& args);
 
   Body& body_;
+  bool narrow_;
   std::unordered_multimap<uint64_t, Id> known_;
 };
 

@@ -142,6 +142,29 @@ def test_a_cluster_reads_its_rows_before_it_updates_them(target):
     assert torch.equal(x, expected)
 
 
+def test_alike_stages_of_a_cluster_share_their_tiling(target):
+    def function(x, z, y, w):
+        h = (x.float() + z) * w
+        between = ((x[:, 0].float() - h.amax((1, 2))[:, None]) * y).sum(-1)
+        return (h - between[:, None, None]).bfloat16()
+
+    ours = torch.compile(function, backend="fusile", dynamic=True)
+    for n in (21, 20):  # The first makes the extent a parameter.
+        x, z = (randn(target, 2, 3100, n).round().to(bf16) * k for k in (1, 2))
+        inputs = x, z, randn(target, 2, n).round(), randn(target, n).round().to(bf16)
+        assert torch.equal(ours(*inputs), function(*inputs))
+
+
+def test_arithmetic_on_joined_positions_keeps_its_64_bits(target):
+    def function(x):
+        positions = torch.arange(len(x), device=x.device)
+        both = torch.stack([positions, positions + 1], -1)
+        return x + both * both + (both * 100_000 > 2**30)
+
+    x = torch.zeros(50_000, 2, dtype=torch.int64, device=target.device)
+    assert torch.equal(torch.compile(function, backend="fusile")(x), function(x))
+
+
 @pytest.mark.parametrize(("length", "dim"), [case(20001, 1), case(500, 0, marks=slow)])
 def test_a_sum_of_exponentials_shares_the_pass_of_their_maximum(target, length, dim):
     def body(fd, x):
