@@ -78,6 +78,8 @@ def from_library(dtype: object) -> DataType:
 
 
 def of_number(number: complex) -> DataType:
+    if isinstance(number, int) and number >= 2**63:
+        return DataType.UInt64
     kinds = {bool: DataType.Bool, int: DataType.Int, float: DataType.Double}
     return next(
         (t for kind, t in kinds.items() if isinstance(number, kind)), DataType.ComplexDouble

@@ -127,7 +127,7 @@ class Interface(Lowering):
         """A constant if there is a `value`; otherwise declares the next input to be a number.
 
         `dtype` defaults to Double, or for a constant to Bool, Int, Double or ComplexDouble as its
-        value suggests.
+        value suggests. An integer too large for Int is a UInt64.
         """
         if isinstance(value, DataType):
             value, dtype = None, value

@@ -153,6 +153,12 @@ class Lowering:
         node = self._builder.cast(self._builder.index([], size), dtype)
         return Scalar(self._recording, node, size)
 
+    def _also_sized(self, result: Val, size: Size) -> Scalar:
+        """Lets shapes use `result` as `size`. As data it still wraps in its type, unlike a size."""
+        if size.constant is not None:
+            return self._constant(size.constant, result._dtype)
+        return Scalar(self._recording, result._node, size)
+
     def _scalar_input(self, kind: DataType) -> Scalar:
         if is_complex(kind):
             part = datatype.from_core(datatype.PARTS[kind])

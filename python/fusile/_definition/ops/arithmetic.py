@@ -32,11 +32,13 @@ class Arithmetic(Lowering):
         """If every operand is a symbolic size, so is the result, which shapes can then use."""
         vals = [self._val(operand) for operand in operands]
         dtype = widened(self._common(*vals))
-        if all(val._size is not None for val in vals):
-            return self._sized(on_sizes(*(val._size for val in vals)), dtype)
         if isinstance(on_data, Op):
-            return self._map(on_data, dtype, *vals)
-        return self._like(on_data(*self._nodes(dtype, *vals)), *vals)
+            result = self._map(on_data, dtype, *vals)
+        else:
+            result = self._like(on_data(*self._nodes(dtype, *vals)), *vals)
+        if all(val._size is not None for val in vals):
+            return self._also_sized(result, on_sizes(*(val._size for val in vals)))
+        return result
 
     def _division(
         self,
@@ -60,11 +62,10 @@ class Arithmetic(Lowering):
     def abs(self, arg: Operand) -> Val:
         """The magnitude, in the operand's type."""
         arg = self._val(arg)
-        if arg._size is not None:
-            return self._sized(_magnitude(arg._size), arg._dtype)
         if arg._dtype is DType.Bool:
             return self._like(arg._node, arg)
-        return self._map(Op.Abs, arg._dtype, arg)
+        result = self._map(Op.Abs, arg._dtype, arg)
+        return result if arg._size is None else self._also_sized(result, _magnitude(arg._size))
 
     @recorded
     def add(self, lhs: Operand, rhs: Operand) -> Val:

@@ -22,9 +22,9 @@ class Conversions(Logic):
         A complex value becomes a real by its real part, and a Bool by whether it is nonzero.
         """
         arg, target = self._val(arg), self._type(dtype)
-        if arg._size is not None and is_integer(target) and target.bytes >= 4:
-            return self._sized(arg._size, target)
         result = self._like(self._node(arg, target), arg)
+        if arg._size is not None and is_integer(target) and target.bytes >= 4:
+            return self._also_sized(result, arg._size)
         if isinstance(result, Tensor):
             result._cast_from = arg
         return result
@@ -113,7 +113,12 @@ class Conversions(Logic):
         for op, bound in [(Op.Max, min_val), (Op.Min, max_val)]:
             if bound is not None:
                 result = self._map(op, self._comparable(result, bound), result, bound)
-        return self._as_type_of(arg, result)
+        clamped = self._as_type_of(arg, result)
+        if not is_integer(clamped._dtype) or not is_float(result._dtype):
+            return clamped
+        # An integer within the bounds must not be rounded to a float and back.
+        kept: Val = self._recording.ops.where(self._compare(Op.Eq, result, arg), arg, clamped)
+        return kept
 
     @recorded
     def threshold(self, arg: Operand, threshold: Operand, value: Operand) -> Val:

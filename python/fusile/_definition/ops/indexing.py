@@ -1,5 +1,8 @@
 """Ops that read or write at positions held in a tensor."""
 
+import math
+from collections.abc import Callable
+
 from fusile._core import Op, Value, axis, indirect
 from fusile._definition.datatype import is_integer
 from fusile._definition.lowering import Lowering
@@ -88,10 +91,18 @@ class Indexing(Lowering):
         if max_norm is None:
             return rows
         power = self._single(2.0 if norm_type is None else norm_type)
-        if power._constant == float("inf"):
-            norm: Val = ops.max(abs(rows), -1, keepdim=True)
-        else:
-            norm = ops.sum(abs(rows) ** power, -1, keepdim=True) ** ops.truediv(1.0, power)
+        size = abs(rows)
+        norm = ops.sum(size**power, -1, keepdim=True) ** ops.truediv(1.0, power)
+        limits: dict[float, Callable[[], Val]] = {
+            0.0: lambda: ops.sum(ops.sign(size), -1, keepdim=True),
+            math.inf: lambda: ops.max(size, -1, keepdim=True),
+            -math.inf: lambda: ops.min(size, -1, keepdim=True),
+        }
+        for special, its_norm in limits.items():
+            if power._constant == special:
+                norm = its_norm()
+            elif power._constant is None:
+                norm = ops.where(ops.eq(power, special), its_norm(), norm)
         scale = ops.where(norm > max_norm, max_norm / (norm + 1e-7), 1)  # PyTorch's own epsilon
         return self._each_part(lambda v: self._tensor(self._node(v, weight._dtype)), rows * scale)
 

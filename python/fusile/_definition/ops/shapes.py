@@ -10,6 +10,12 @@ from fusile._definition.recording import recorded
 from fusile._definition.values import Extent, Extents, Operand, Scalar, Tensor, Val, Vector
 
 
+def _are_one_apart(start: Size, end: Size) -> bool:
+    if start.constant is not None and end.constant is not None:  # A Size could overflow.
+        return end.constant - start.constant == 1
+    return (end - start).constant == 1
+
+
 class Shapes(Lowering):
     @recorded
     def size(self, arg: Val, dim: int) -> Scalar:
@@ -113,7 +119,8 @@ class Shapes(Lowering):
         """Places the axes of `arg`, in order, at `broadcast_dims`, and then expands to `shape`."""
         arg, rank = self._val(arg), len(self._extents(shape))
         self._one_for_each_axis("broadcast_dims", broadcast_dims, arg.ndim)
-        node, kept = arg._node, self._dims(broadcast_dims, rank)
+        kept = self._dims(broadcast_dims, rank)
+        node = self._builder.permute(arg._node, sorted(range(arg.ndim), key=kept.__getitem__))
         for dim in range(rank):
             if dim not in kept:
                 node = self._builder.unsqueeze(node, dim)
@@ -151,7 +158,7 @@ class Shapes(Lowering):
         for dim, (start, end, step) in enumerate(bounds):
             node = self._builder.slice(node, dim, start, end, step)
             extent = self._builder.shape(node)[dim]
-            if (end - start).constant == 1 and extent.constant is None:
+            if _are_one_apart(start, end) and extent.constant is None:
                 self._recording.elastic.add(extent)
         return self._tensor(node)
 
