@@ -96,7 +96,7 @@ class Builder {
   /// `index` is over the axes of `updates`, to whose shape `tensors` are broadcast. Two updates may
   /// write the same element only if they differ solely along axes that `index` does not mention.
   /// Without a combiner the last such update wins on the CPU, and any one of them on a GPU unless
-  /// the graph is deterministic.
+  /// the graph is deterministic. As for `view`, the caller must keep `index` inside `base`.
   Value scatter(Value base, Value updates, std::vector<Expr> index,
                 const std::vector<Value>& tensors = {}, std::optional<Op> combiner = std::nullopt,
                 bool wraps = false);

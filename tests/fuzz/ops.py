@@ -316,6 +316,8 @@ def scatter(d, x):
     whole_slices = [e if i == dim else ONE for i, e in enumerate(shape)]
     places = indices(d, d.choice([shape, whole_slices]), x, dim, wraps)
     index = listed("indirect(0)" if i == dim else f"axis({i})" for i in range(x.rank))
+    # The primitive trusts its caller, so this makes a call with other extents an error.
+    updates = f"b.expand({updates}, {listed(-1 if i == dim else x.size(i) for i in range(x.rank))})"
     return d.add(f"b.scatter({x}, {updates}, {index}, [{places}], {combiner}, {wraps})")
 
 
