@@ -70,6 +70,11 @@ Samples samples_of(const Element& element) {
           std::fabs(middle) <= element.slack ? 4 : 2};
 }
 
+/// Of `tan` or `lgamma`. For the first it is exact only near a pole.
+double distance_to_pole(Op op, double x) {
+  return std::fabs(op == Op::Tan ? std::cos(x) : x - std::min(std::round(x), 0.0));
+}
+
 /// How far `result` moves when the operands move within their slack.
 double spread(Op op, const Literal& result, std::span<const Element> operands) {
   const Element &a = operands.front(), &b = operands.back();
@@ -78,8 +83,11 @@ double spread(Op op, const Literal& result, std::span<const Element> operands) {
     return a.slack + approximation_error(literal_of(result.dtype, 1));
   if (op == Op::Eq || op == Op::Ne)
     return std::fabs(real_of(a.value) - real_of(b.value)) <= a.slack + b.slack ? kUnknown : 0;
-  // Poles lie about 1 apart, and the samples must not step over one.
-  if ((op == Op::Tan || op == Op::Lgamma) && a.slack > 0.01) return kUnknown;
+  // The samples must not step over a pole, and these functions turn between their poles.
+  if ((op == Op::Tan || op == Op::Lgamma) &&
+      (a.slack > 0.01 || distance_to_pole(op, real_of(a.value)) <= a.slack)) {
+    return kUnknown;
+  }
 
   std::array<Samples, 3> samples;
   int combinations = 1;
