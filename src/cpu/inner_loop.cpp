@@ -138,10 +138,8 @@ class InnerLoop {
            });
   }
 
-  Effects simplified(Effects effects, const sym::Facts& facts) {
-    kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, facts);
-    for (Effect& effect : effects) effect = rewrite(effect);
-    return effects;
+  Effects simplified(const Effects& effects, const sym::Facts& facts) {
+    return kernel::Rewriter(f_.kernel.body, f_.builder, nullptr, facts)(effects);
   }
 
   /// The part of the loop in which `holds` does, to be run if `is_reached`.

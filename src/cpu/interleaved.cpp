@@ -62,7 +62,7 @@ Expr merge_interleaved_rows(kernel::Kernel& kernel, sym::Oracle& oracle) {
   kernel::Builder builder(kernel.body);
   kernel::Rewriter rewrite(kernel.body, builder, digits, facts);
   for (Stage& stage : kernel.stages) {
-    for (Effect& effect : stage.effects) effect = rewrite(effect);
+    stage.effects = rewrite(stage.effects);
     if (!stage.axes.empty()) stage.axes.pop_back();
   }
   return run.extent;

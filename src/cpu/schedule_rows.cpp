@@ -59,7 +59,7 @@ void keep_in_scratch(Function& f, std::vector<Stage>& stages, const std::optiona
     for (const auto& [id, first] : kept) {
       if (first < s && same_axes(stages[first], stages[s])) rewrite.replace(id, loads[id]);
     }
-    for (Effect& effect : stages[s].effects) effect = rewrite(effect);
+    stages[s].effects = rewrite(stages[s].effects);
   }
 }
 

@@ -130,8 +130,7 @@ class Windows {
       row.slot = slot_of(window, row.slot);
       rewrite.replace(id, f_.builder.add(row, f_.facts));
     }
-    for (Effect& effect : all) effect = rewrite(effect);
-    return all;
+    return rewrite(all);
   }
 
   /// The condition that most loads have, such as that their row is not padding.
@@ -159,8 +158,7 @@ class Windows {
       sym::Facts facts(&outer.facts());
       facts.assume(holds ? *cond : !*cond);
       kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, facts);
-      Effects known = effects;
-      for (Effect& effect : known) effect = rewrite(effect);
+      const Effects known = rewrite(effects);
       holds ? f_.out.open("if ({})", outer.print(*cond)) : f_.out.open("else");
       write_cases(Emitter(&outer, facts), known, lanes);
       f_.out.close();

@@ -16,7 +16,7 @@ void sweep_unrolled(const Emitter& block, Span span, std::span<const Effect> eff
   for (int64_t point = 0; point < last.extent.constant_part(); ++point) {
     const auto at = [&](sym::Symbol var) { return var == last.var ? Expr(point) : Expr(var); };
     kernel::Rewriter rewrite(f.kernel.body, f.builder, at, f.facts);
-    for (const Effect& effect : effects) all.push_back(rewrite(effect));
+    std::ranges::copy(rewrite(effects), std::back_inserter(all));
   }
   span.side.pop_back();
   for (Expr* number : {&span.begin, &span.end, &span.unit}) *number = *number / last.extent;

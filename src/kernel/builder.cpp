@@ -256,4 +256,10 @@ Effect Rewriter::operator()(Effect effect) {
   return effect;
 }
 
+std::vector<Effect> Rewriter::operator()(std::span<const Effect> effects) {
+  std::vector<Effect> rewritten;
+  for (const Effect& effect : effects) rewritten.push_back((*this)(effect));
+  return rewritten;
+}
+
 }  // namespace fusile::kernel

@@ -51,6 +51,7 @@ class Rewriter {
   Id operator()(Id value);
   Expr operator()(const Expr& index);
   Effect operator()(Effect effect);
+  std::vector<Effect> operator()(std::span<const Effect> effects);
 
   /// From now on `value` is rewritten to `replacement`.
   void replace(Id value, Id replacement) { done_[value] = replacement; }

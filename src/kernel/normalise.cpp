@@ -119,7 +119,7 @@ Kernel normalise(Kernel kernel, const sym::Facts& sizes) {
   Builder builder(body);
   Rewriter rewrite(kernel.body, builder, renamed, facts);
   for (Stage& stage : kernel.stages) {
-    for (Effect& effect : stage.effects) effect = rewrite(effect);
+    stage.effects = rewrite(stage.effects);
   }
   for (CrossSum& cross : kernel.cross_sums) cross.effect = rewrite(cross.effect);
   kernel.body = std::move(body);

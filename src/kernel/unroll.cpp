@@ -66,7 +66,7 @@ void unroll_last_axis(Kernel& kernel, std::vector<Axis>& axes, Stage& stage,
   std::vector<Effect> effects;
   for (int64_t point = 0; point < axes.back().extent.constant_part(); ++point) {
     Rewriter rewrite(kernel.body, builder, at_point({&axes.back(), 1}, point), facts);
-    for (const Effect& effect : stage.effects) effects.push_back(rewrite(effect));
+    std::ranges::copy(rewrite(stage.effects), std::back_inserter(effects));
   }
   stage.effects = std::move(effects);
   axes.pop_back();
