@@ -92,13 +92,14 @@ class Blocks {
     return total;
   }
 
-  /// Blocks, and the routine's tiles in them, start at multiples of 4 columns.
+  /// The span begins at a multiple of `cut.item`, and ends at one or at the end of the side.
   Span span(const kernel::Side& side, const std::string& begin, const std::string& length,
-            const Expr& most) {
+            const ByBlocks::Cut& cut) {
     const Expr first = f_.define(begin);
     const Expr end = f_.define(format("{} + {}", f_.print(first), length));
-    const Expr last = side.empty() ? 1 : side.back().extent;
-    return {side, first, end, most, last == 2 || last == 4 ? last : 1};
+    const Expr run = side.empty() ? 1 : side.back().extent;
+    const bool has_whole_runs = (run == 2 || run == 4) && sym::divide_exactly(cut.item, run);
+    return {side, first, end, cut.block, has_whole_runs ? run : 1};
   }
 
   void find_gathered_matrices() {
@@ -114,9 +115,8 @@ class Blocks {
 
   void write_block() {
     find_gathered_matrices();
-    const Span rows = span(tiles_.rows, "block.row", "block.rows", schedule_.rows.block);
-    const Span columns =
-        span(tiles_.columns, "block.column", "block.columns", schedule_.columns.block);
+    const Span rows = span(tiles_.rows, "block.row", "block.rows", schedule_.rows);
+    const Span columns = span(tiles_.columns, "block.column", "block.columns", schedule_.columns);
     if (schedule_.inlines_tile && write_inline(tiles_.contractions[0], rows, columns)) return;
     if (schedule_.finishes_tiles) return write_with_epilogue(tiles_.contractions[0], rows, columns);
 
@@ -130,9 +130,7 @@ class Blocks {
         writer_.multiply(c, rows, columns, rewrite);
       }
     }
-    for (kernel::Stage& stage : f_.kernel.stages) {
-      for (Effect& effect : stage.effects) effect = rewrite(effect);
-    }
+    for (kernel::Stage& stage : f_.kernel.stages) stage.effects = rewrite(stage.effects);
     if (tiles_.holds_rows) {
       f_.for_each_point(tiles_.rows, f_.print(rows.begin), f_.print(rows.end),
                         [&] { write_row(f_, f_.kernel.stages, tiles_.rows); });
@@ -146,9 +144,7 @@ class Blocks {
   std::vector<Effect> stores_given(const Contraction& c, Id sum) {
     kernel::Rewriter rewrite(f_.kernel.body, f_.builder, nullptr, f_.facts);
     rewrite.replace(c.sum, sum);
-    std::vector<Effect> stores;
-    for (const Effect& store : f_.kernel.stages[0].effects) stores.push_back(rewrite(store));
-    return stores;
+    return rewrite(f_.kernel.stages[0].effects);
   }
 
   /// The epilogue reads the routine's tile like any other scratch buffer.
@@ -158,9 +154,10 @@ class Blocks {
     f_.out.open(
         "const auto epilogue = [=](const matmul::Region& tile, const {}* {}, i64 {}) -> int",
         type_name(c.dtype), f_.pointer(sums), f_.print(pitch));
-    const Span down = span(rows.side, f_.print(rows.begin) + " + tile.row", "tile.rows", 0);
+    // The routine's tiles start at any row, and at a multiple of 4 columns.
+    const Span down = span(rows.side, f_.print(rows.begin) + " + tile.row", "tile.rows", {1, 0});
     const Span across =
-        span(columns.side, f_.print(columns.begin) + " + tile.column", "tile.columns", 0);
+        span(columns.side, f_.print(columns.begin) + " + tile.column", "tile.columns", {4, 0});
     sweep(f_, down, across, stores_given(c, f_.load(sums, down.place() * pitch + across.place())));
     f_.out.line("return 0;");
     f_.out.close(";");

@@ -121,7 +121,9 @@ def _plainer_data(case):
 
 def _shorter_extents(case):
     tensors = [data for call in case.calls() for data in call if isinstance(data, Data)]
-    for old in sorted({n for data in tensors for n in data.shape if n > 2}, reverse=True):
+    # A weight takes its shape from its data, so it would not refuse a shape that was not declared.
+    fixed = {n for data in tensors if data.frozen for n in data.shape}
+    for old in sorted({n for data in tensors for n in data.shape if n > 2} - fixed, reverse=True):
         for new in (2, old // 2):
 
             def shorter(data, old=old, new=new):
