@@ -1,6 +1,7 @@
 // Fetching, elementwise nodes and library calls.
 #include "reference/evaluator.h"
 
+#include "reference/products.h"
 #include "support/error.h"
 
 namespace fusile::reference {
@@ -15,7 +16,8 @@ Evaluator::Evaluator(const ir::Graph& graph, std::span<const runtime::Argument> 
       arguments_(arguments),
       callees_(callees),
       symbols_(Symbols::checked(graph, arguments)),
-      nodes_(graph.nodes.size()) {
+      nodes_(graph.nodes.size()),
+      feeds_weights_(sources_of_weights(graph)) {
   for (Value value = 0; value < graph.size(); ++value) {
     nodes_[value].shape = symbols_.numbers(graph[value].shape);
     for (const ir::Expr& entry : graph[value].index) {
@@ -126,12 +128,15 @@ Elements Evaluator::compute(Value value, Offsets offsets) {
 Elements Evaluator::map(Value value, Offsets offsets) {
   const Node& node = graph_[value];
   const size_t arity = node.operands.size();
+  const bool may_add_a_mask =
+      node.op == ir::Op::Add && is_float(node.dtype) && feeds_weights_[value];
   std::array<Elements, 3> operands;
   for (size_t j = 0; j < arity; ++j) operands[j] = fetch(node.operands[j], offsets);
   for (size_t i = 0; i < offsets.size(); ++i) {
     std::array<Element, 3> x;
     for (size_t j = 0; j < arity; ++j) x[j] = operands[j][i];
     operands[0][i] = reference::apply(*node.op, node.dtype, {x.data(), arity});
+    if (may_add_a_mask) allow_for_masks(operands[0][i], {x.data(), arity});
   }
   return std::move(operands[0]);
 }

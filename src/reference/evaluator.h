@@ -71,6 +71,7 @@ class Evaluator {
   std::span<const runtime::Callee> callees_;
   Symbols symbols_;
   std::vector<State> nodes_;
+  std::vector<bool> feeds_weights_;
   int64_t work_ = 0, limit_ = std::numeric_limits<int64_t>::max();
 };
 

@@ -69,6 +69,11 @@ bool add_in_float64(const Elements& a, const Elements& b, int64_t depth,
   return true;
 }
 
+bool is_elementwise(const ir::Node& node) {
+  return node.kind == ir::Kind::Map || node.kind == ir::Kind::View ||
+         node.kind == ir::Kind::Reshape;
+}
+
 }  // namespace
 
 void allow_for_instructions(Elements& operand, bool tf32) {
@@ -88,10 +93,28 @@ bool holds_weights(const ir::Graph& graph, ir::Value operand) {
   while (!ahead.empty()) {
     const ir::Node& node = graph[ahead.extract(*ahead.rbegin()).value()];
     if (node.op == ir::Op::Exp) return true;
-    if (node.kind == ir::Kind::Map || node.kind == ir::Kind::View || node.kind == ir::Kind::Reshape)
-      ahead.insert(node.operands.begin(), node.operands.end());
+    if (is_elementwise(node)) ahead.insert(node.operands.begin(), node.operands.end());
   }
   return false;
+}
+
+std::vector<bool> sources_of_weights(const ir::Graph& graph) {
+  std::vector<bool> is_source(graph.nodes.size());
+  for (ir::Value value = graph.size(); value-- > 0;) {
+    const ir::Node& node = graph[value];
+    for (const ir::Value operand : node.operands) {
+      if (node.kind == ir::Kind::Matmul ? holds_weights(graph, operand)
+                                        : is_source[value] && is_elementwise(node)) {
+        is_source[operand] = true;
+      }
+    }
+  }
+  return is_source;
+}
+
+void allow_for_masks(Element& sum, std::span<const Element> terms) {
+  const auto is_mask = [](const Element& term) { return real_of(term.value) == -HUGE_VAL; };
+  if (std::isnan(real_of(sum.value)) && std::ranges::any_of(terms, is_mask)) sum.slack = kUnknown;
 }
 
 void allow_for_streaming(Elements& weights, Elements& values) {

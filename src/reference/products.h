@@ -12,6 +12,10 @@ void allow_for_instructions(Elements& operand, bool tf32);
 
 /// Whether an operand is computed from exponentials, as attention's weights do.
 bool holds_weights(const ir::Graph& graph, ir::Value operand);
+/// For each node, whether such an operand of a product is computed from it, element by element.
+std::vector<bool> sources_of_weights(const ir::Graph& graph);
+/// Widens the slack of a NaN that is the sum of a score and a mask. Its tile may be skipped.
+void allow_for_masks(Element& sum, std::span<const Element> terms);
 /// Widens the slack for a streamed softmax. Narrow weights may be rounded before they are
 /// normalised, and a weight of 0 may hide a value that is not finite. See docs/numerics.md.
 void allow_for_streaming(Elements& weights, Elements& values);
