@@ -157,7 +157,9 @@ class Finder {
     if (const std::optional<Value> narrower = cast_from(product)) product = *narrower;
     const DType type = to_[product].dtype;
     const bool is_half = ir::is_float(type) && ir::bytes(type) == 2;
-    if (is_half) product = cast_from(product).value_or(product);
+    // A product of halves is computed in float32, and then rounded.
+    if (const std::optional<Value> wide = is_half ? cast_from(product) : std::nullopt)
+      product = to_[*wide].dtype == DType::F32 ? *wide : product;
     if (to_[product].kind != Kind::Map || to_[product].op != Op::Mul) return std::nullopt;
     const Value a = to_[product].operands[0], b = to_[product].operands[1];
     if (ir::is_float(type) && type == sum.dtype) return narrowest(a, b);

@@ -54,6 +54,9 @@ struct Use {
   }
 };
 
+/// Cross sums are kept in their leader's type, and multiplied with its instructions.
+bool sum_alike(const Node& a, const Node& b) { return a.dtype == b.dtype && a.tf32 == b.tf32; }
+
 class Aligner {
  public:
   Aligner(const ir::Graph& graph, const Limits& limits, sym::Oracle& oracle)
@@ -180,7 +183,7 @@ class Aligner {
     std::vector<Use> crossing;
     Expr widest = 1;
     for (const Use& use : later) {
-      if (is_taken(use.contract) || graph_[use.contract].tf32 != node.tf32 ||
+      if (is_taken(use.contract) || !sum_alike(graph_[use.contract], node) ||
           elements(use.contract) > kLargestShare * elements(leader.contract) ||
           !is_ready(use.contract, leader.contract) || !sums_down_the_rows(leader, use)) {
         continue;
@@ -291,7 +294,7 @@ ir::Graph align_cross_sums(ir::Graph graph, const Limits& limits, sym::Oracle& o
 bool is_cross_sum(const ir::Graph& graph, const Group& group, const Task& task) {
   const Node *leader = stored_sums(graph, group.tasks[0]), *own = stored_sums(graph, task);
   if (leader == nullptr || own == nullptr || !leader->index.empty() || own->index.empty() ||
-      leader->dims != std::vector{leader->rank()}) {
+      leader->dims != std::vector{leader->rank()} || !sum_alike(*own, *leader)) {
     return false;
   }
   const std::vector<int> columns = side_of(graph, *leader, 1);

@@ -129,7 +129,9 @@ class Pieces {
 
   Value sum_of_exponentials(const Node& node, const Sink& sink) {
     const Value x = in_pieces(sink.x), most = reduce(Op::Max, x);
-    const Value sum = reduce(Op::Add, to_.map(Op::Exp, {less(x, most)}));
+    Value sum = reduce(Op::Add, to_.map(Op::Exp, {less(x, most)}));
+    // If the maximum is among the repeated elements, the sum may underflow and its factor overflow.
+    if (repeated_ != 0) sum = to_.map(Op::Max, {sum, constant_like(sum, 0x1p-100)});
     const Value excess = to_.map(Op::Sub, {most, view(sink.r, partial_shape_, 0)});
     return combine(node, to_.map(Op::Mul, {to_.map(Op::Exp, {excess}), sum}));
   }

@@ -23,9 +23,10 @@ constexpr int64_t kRatio = 8, kWidestHead = 256;
 /// as its rows and batch.
 bool is_sum_of_lines(const ir::Graph& graph, const Node& node) {
   if (node.kind != Kind::Reduce || node.op != ir::Op::Add || node.dims.empty()) return false;
-  const ir::Shape lines = ir::without(graph[node.operands[0]].shape, {node.dims.back()});
+  const ir::Shape& shape = graph[node.operands[0]].shape;
+  const ir::Shape lines = ir::without(shape, {node.dims.back()});
   return ir::is_float(node.dtype) && !ir::is_narrow_float(node.dtype) && !lines.empty() &&
-         lines.back() != 1;
+         lines.back() != 1 && shape[node.dims.back()] != 1;
 }
 
 /// The sums among a contraction's users, if the contraction is worth nesting in all of its other

@@ -42,7 +42,8 @@ class Streamer {
     }
     const Expr other = extent_of(to_.graph(), contract_, which_ == 0 ? Role::Column : Role::Row);
     // Folds can only be stored from a kernel whose columns are that other side.
-    const bool can_store = other == 1 || (which_ == 0 && contract_.shape.back() == other);
+    const bool can_store = other == 1 || (which_ == 0 && contract_.shape.back() == other &&
+                                          roles_of(to_.graph(), contract_).back() == Role::Column);
     if ((shares && !can_store) || !oracle_.ask(sym::at_most(other, limits.nested_side))) return {};
 
     // Each term costs two products and an exponential, so shorter sums are worth splitting.
@@ -158,6 +159,21 @@ class Streamer {
     size_t main;
   };
 
+  Value uncast(Value v) const { return is_map(v, Op::Cast) ? uncast(to_[v].operands[0]) : v; }
+
+  /// Whether the op changes a weight by a factor of at most the row's length, as a division by the
+  /// sum of the exponentials does.
+  bool keeps_scale(const Moved& moved) const {
+    if (moved.node.op == Op::Where) return true;
+    Value divisor = uncast(moved.node.operands[1 - moved.main]);
+    if (moved.node.op == Op::Mul) {
+      if (!is_map(divisor, Op::Div) || !is_constant(to_[divisor].operands[0], 1)) return false;
+      divisor = uncast(to_[divisor].operands[1]);
+    }
+    const auto sum = operand_.reductions.find(divisor);
+    return sum != operand_.reductions.end() && is_map(uncast(sum->second.terms), Op::Exp);
+  }
+
   /// The value without the ops that need reductions, which go to `moved` if that is given.
   std::optional<Value> peel(Value v, std::vector<Moved>* moved) {
     Node node = to_[v];
@@ -171,6 +187,12 @@ class Streamer {
     if (std::ranges::count_if(node.operands, is_main) != 1 || !is_linear_in(node, main)) return {};
     const std::optional<Value> inner = peel(node.operands[main], moved);
     if (!inner) return std::nullopt;
+    // An exponential is at most 1. A multiple of it may need the moved ops to fit float16's range.
+    if (node.op == Op::Cast && node.dtype == ir::DType::F16 && moved != nullptr &&
+        !is_map(uncast(*inner), Op::Exp) &&
+        !std::ranges::all_of(*moved, [&](const Moved& op) { return keeps_scale(op); })) {
+      return std::nullopt;
+    }
     // A select also hides NaNs, so it must follow the division by the sum, after the loop.
     if (node.op == Op::Where) {
       if (varies_(node.operands[0], contract_.dims[0])) return std::nullopt;

@@ -156,6 +156,18 @@ def test_a_mask_after_the_softmax_hides_its_nans(target, whole_rows):
     assert stores_no_scores(spent, q, k) or not whole_rows
 
 
+@pytest.mark.parametrize("scale", [1e-9, 1e5])
+def test_weights_that_fit_float16_only_once_they_are_normalised(target, scale):
+    def function(q, k, v, prior):
+        scores = q @ k.mT
+        weights = (scores - scores.amax(-1, keepdim=True)).exp() * prior
+        return (weights / weights.sum(-1, keepdim=True)).to(v.dtype) @ v
+
+    q, k, v = heads(target)
+    prior = (randn(target, 90).abs() + 1) * scale
+    run(function, q, k, v.half(), prior, tolerance=3e-3)
+
+
 def test_a_mask_that_float8_makes_finite_skips_nothing():
     def function(q, k, v):
         later = torch.ones(600, 600, dtype=torch.bool).triu(1)

@@ -94,6 +94,17 @@ def test_long_rows_are_reduced_without_being_stored(target, name):
     assert spent["temporary_bytes"] < 19 * 4501 * 4 / 10
 
 
+@pytest.mark.parametrize("outlier", [10, 4000])
+def test_a_sum_of_exponentials_overflows_wherever_its_outlier_is(target, outlier):
+    def function(x, w):
+        y = x @ w
+        return (y - y.mean(-1, keepdim=True)).exp().sum(-1)
+
+    x, w = torch.eye(8, device=target.device), torch.zeros(8, 4100, device=target.device)
+    w[:, outlier] = 200
+    assert compiled(function)(x, w).isposinf().all()
+
+
 WHOLE_ROWS = {
     "entropy": lambda y, labels: -(y.softmax(-1) * y.log_softmax(-1)).sum(-1),
     "confidence": lambda y, labels: y.softmax(-1).amax(-1),
