@@ -12,8 +12,10 @@ std::pair<Expr, Expr> PassWriter::unmasked_steps(const Pass& pass, const Expr& t
   const auto narrow = [&](kernel::Mask mask, const kernel::Side& side, const Expr& first,
                           int extent) {
     for (sym::Cond& bound : mask.bounds) bound.expr = e_.at(tile_.batch).rewrite(bound.expr);
-    const kernel::Steps own = kernel::unmasked_steps(mask, c.depth.var, steps.end, side.back().var,
-                                                     first, first + (extent - 1));
+    // Past the side's end, a bound could overflow the indices' type.
+    const Expr last = min(first + extent, kernel::count(side)) - 1;
+    const kernel::Steps own =
+        kernel::unmasked_steps(mask, c.depth.var, steps.end, side.back().var, first, last);
     steps = {max(steps.begin, own.begin), own.end};
   };
   narrow(c.a.mask, rows_, tile_.row, pass.rows);
