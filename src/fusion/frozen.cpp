@@ -12,10 +12,7 @@ namespace {
 using ir::Kind;
 using ir::Node;
 
-/// A value of up to this many bytes is stored even if it is larger than its sources, since it stays
-/// in the cache.
-constexpr double kFewBytes = 32 << 10;
-/// The same limit for a value that would otherwise be gathered lane by lane.
+/// A value that would otherwise be gathered lane by lane is stored if it has up to this many bytes.
 constexpr double kMostGatheredBytes = 1 << 20;
 
 /// This keeps the pass linear in the graph.
@@ -60,7 +57,7 @@ enum class Use : uint8_t { None, InsideExpression, Directly };
 /// A value used inside an expression that every call computes anyway is stored only if that reduces
 /// memory traffic.
 bool is_worth_storing(const ir::Graph& graph, const Node& node, const Frozen& own, Use use,
-                      const sym::Oracle& oracle) {
+                      double few_bytes, const sym::Oracle& oracle) {
   if (own.sources.empty() || is_stored(node) || ir::is_plain_view(node)) return false;
   const double bytes = bytes_of(node, oracle);
   // A gather with broadcast indices, such as a bias for each pair of positions. This excludes
@@ -70,7 +67,7 @@ bool is_worth_storing(const ir::Graph& graph, const Node& node, const Frozen& ow
                             bytes_of(graph[node.operands[1]], oracle) >
                                 bytes_of(graph[graph[node.operands[1]].operands[0]], oracle);
   return node.kind == Kind::Contract || gathers_rows ||
-         (use == Use::Directly ? bytes <= std::max(own.bytes_read, kFewBytes)
+         (use == Use::Directly ? bytes <= std::max(own.bytes_read, few_bytes)
                                : bytes < own.bytes_read);
 }
 
@@ -105,7 +102,7 @@ std::vector<bool> frozen_values(const ir::Graph& graph) {
   return all;
 }
 
-ir::Graph fold_weights(ir::Graph graph, const sym::Oracle& oracle) {
+ir::Graph fold_weights(ir::Graph graph, const Limits& limits, const sym::Oracle& oracle) {
   if (graph.weights.empty()) return graph;
   const std::vector<Frozen> frozen = find_frozen(graph, oracle);
   std::vector<Use> uses(graph.nodes.size());
@@ -117,7 +114,8 @@ ir::Graph fold_weights(ir::Graph graph, const sym::Oracle& oracle) {
     Use use = Use::Directly;
     if (frozen[v].is_frozen) {
       if (uses[v] == Use::None || is_stored(node)) continue;
-      is_folded[v] = is_worth_storing(graph, node, frozen[v], uses[v], oracle);
+      is_folded[v] =
+          is_worth_storing(graph, node, frozen[v], uses[v], limits.few_frozen_bytes, oracle);
       if (is_folded[v]) continue;
       use = ir::is_plain_view(node) ? uses[v] : Use::InsideExpression;
     }

@@ -67,6 +67,9 @@ struct Limits {
   /// So for frozen weights, `small_weights` is divided by this, and `enough_held_rows` is
   /// multiplied by it.
   int64_t frozen_caution = 4;
+  /// A frozen value of up to this many bytes is stored even if it is larger than its sources, since
+  /// it stays in the cache.
+  double few_frozen_bytes = 32 << 10;
   /// Whether holding rows also pays, at any size, when the result is at least as large as the other
   /// operand.
   bool holds_tall_results;
@@ -93,6 +96,7 @@ constexpr Limits miniature(Limits limits) {
   limits.held_row = 40;
   limits.row_piece = 32;
   limits.many_rows = 8;
+  limits.few_frozen_bytes = 256;
   limits.nested_elements = 64;
   limits.cross_runs /= 4;
   limits.cross_run_ratio = 1;
