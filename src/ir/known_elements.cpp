@@ -151,7 +151,9 @@ bool may_outgrow(const Expr& formula, DType dtype) {
   const bool is_wide = dtype == DType::I64;
   const auto exceeds = [](int64_t n, int bits) { return n > 1LL << bits || n < -(1LL << bits); };
   const auto is_steep = [&](const sym::Term& t) {
-    return exceeds(t.coefficient, is_wide ? 32 : 16);
+    // An image's area can pass 2^24, where float32 stops counting by ones.
+    return exceeds(t.coefficient, is_wide ? 32 : 16) ||
+           (dtype == DType::F32 && t.factors.size() > 1);
   };
   return std::ranges::any_of(formula.terms(), is_steep) ||
          (!is_wide && exceeds(formula.constant_part(), 22));
@@ -313,6 +315,7 @@ class Reader {
     if (to == DType::Bool) return typed({is_nonzero(numerator)}, to);
     if (bytes(to) < 4 || info(to).category == Category::Unsigned) throw Unknown{};
     if (is_float(to) && !std::get<Fraction>(number).is_exact()) throw Unknown{};
+    if (may_outgrow(numerator, to)) throw Unknown{};
     return is_float(to) ? number : typed({truncated(numerator, denominator)}, to);
   }
 

@@ -86,9 +86,12 @@ def _as_array(given: Any, declared: Declared) -> Any:
     """Lists and plain numbers have no type of their own."""
     dtype = None if hasattr(given, "dtype") else numpy_type(declared.dtype.spelling)
     try:
-        return np.asarray(given, dtype)
+        array = np.asarray(given, dtype)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise Error(f"input {declared.name!r} is no array: {error}") from None
+    if dtype is not None and array.dtype.kind in "biu" and not np.array_equal(array, given):
+        raise Error(f"input {declared.name!r} has numbers that {array.dtype} cannot hold.")
+    return array
 
 
 def _check(declared: Declared, array: Any) -> None:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from test_onnx import check, model_of, normal, session_of
 
+from fusile import Error
+
 
 def test_a_float16_value_equals_its_own_maximum():
     text = """(float16[1, 2, 9, 9] x) => (bool[1, 2, 9, 9] y) {
@@ -27,6 +29,12 @@ OF_A_SIZE = {
         n = Size(x) w = Mul(n, k) r = Mod(w, m) y = Cast<to = 11>(r) }""",
     "a float beyond int64": """{
         n = Size(x) c = Cast<to = 1>(n) d = Mul(c, c) e = Mul(d, d) y = Cast<to = 11>(e) }""",
+    "a square in float32": """<int64 m = {1000}> {
+        n = Size(x) c = Cast<to = 1>(n) d = Mul(c, c) e = Cast<to = 7>(d) r = Mod(e, m)
+        y = Cast<to = 11>(r) }""",
+    "a square that is cast to float32": """<int64 m = {1000}> {
+        n = Size(x) d = Mul(n, n) c = Cast<to = 1>(d) e = Cast<to = 7>(c) r = Mod(e, m)
+        y = Cast<to = 11>(r) }""",
     "rounding by a large sum": """<float k = {12582912}, float q = {0.25}> {
         n = Size(x) c = Cast<to = 1>(n) d = Mul(c, q) w = Add(d, k) r = Sub(w, k) e = Ceil(r)
         y = Cast<to = 11>(e) }""",
@@ -36,7 +44,14 @@ OF_A_SIZE = {
 @pytest.mark.parametrize("name", OF_A_SIZE)
 def test_arithmetic_on_a_size_wraps_and_rounds_in_its_type(name):
     model = model_of(f"(float[size] x) => (double y) {OF_A_SIZE[name]}")
-    check(model, *({"x": normal(n)} for n in (2, 5, 100_000)))
+    check(model, *({"x": normal(n)} for n in (2, 5, 5001, 100_000)))
+
+
+def test_a_list_of_fractions_is_refused_as_integers():
+    session = session_of("(int64[2] x) => (int64[2] y) { y = Neg(x) }")
+    assert session.run(None, {"x": [1.0, 2]})[0].tolist() == [-1, -2]
+    with pytest.raises(Error, match="'x' has numbers that int64 cannot hold"):
+        session.run(None, {"x": [1.7, 2]})
 
 
 def test_a_select_of_bools_on_a_size():
