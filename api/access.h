@@ -14,10 +14,11 @@ struct Recording {
 struct Formula {
   sym::Expr expr;
   std::shared_ptr<Recording> recording;  // owns its symbols; null for a constant
+  bool is_real = false;                  // written with a float, so a quotient must not be rounded
 };
 
 struct Access {
-  static Size size(sym::Expr expr, std::shared_ptr<Recording> recording);
+  static Size size(sym::Expr expr, std::shared_ptr<Recording> recording, bool is_real = false);
   static Tensor tensor(std::shared_ptr<Recording> recording, ir::Value value);
   static const Formula& formula(const Size& size) { return *size.formula_; }
   static ir::Value value(const Tensor& tensor) { return tensor.value_; }

@@ -10,10 +10,11 @@
 namespace fusile {
 namespace detail {
 
-Size Access::size(sym::Expr expr, std::shared_ptr<Recording> recording) {
+Size Access::size(sym::Expr expr, std::shared_ptr<Recording> recording, bool is_real) {
   if (expr.is_constant()) recording = nullptr;
   Size size;
-  size.formula_ = std::make_shared<Formula>(Formula{std::move(expr), std::move(recording)});
+  size.formula_ =
+      std::make_shared<Formula>(Formula{std::move(expr), std::move(recording), is_real});
   return size;
 }
 
@@ -60,8 +61,10 @@ ir::Value Call::operator()(const Operand& operand, DType dtype) const {
     return number ? builder().constant(ir::Literal::of_integer(type, *number))
                   : builder().cast(builder().index({}, (*this)(*size)), type);
   }
-  const double real = std::get<double>(contents);
   const FloatMode exact;
+  if (const auto* large = std::get_if<uint64_t>(&contents))
+    return builder().constant(ir::Literal{ir::DType::U64, *large}.cast(type));
+  const double real = std::get<double>(contents);
   if (!is_float(type) && ir::Literal::of(type, real).real() != real)
     throw builder().error("{} is not a value of {}. Cast the tensor to a float type.",
                           ir::Literal::of(ir::DType::F64, real), type);
@@ -80,7 +83,8 @@ Size combine(sym::Expr (*op)(const sym::Expr&, const sym::Expr&), const Size& a,
   const detail::Formula &x = Access::formula(a), &y = Access::formula(b);
   if (x.recording && y.recording && x.recording != y.recording)
     throw Error("the sizes belong to different fusions. Use sizes where they were made.");
-  return Access::size(op(x.expr, y.expr), x.recording ? x.recording : y.recording);
+  return Access::size(op(x.expr, y.expr), x.recording ? x.recording : y.recording,
+                      x.is_real || y.is_real);
 }
 
 Tensor draw(const Call& call, decltype(ir::uniform) distribution, const Shape& shape, DType dtype,
@@ -94,14 +98,35 @@ Tensor draw(const Call& call, decltype(ir::uniform) distribution, const Shape& s
 Size::Size(int64_t constant) : Size(Access::size(constant, nullptr)) {}
 std::optional<int64_t> Size::constant() const { return formula_->expr.constant(); }
 
+Size Size::of_real(double constant) {
+  const ir::Literal whole = ir::Literal::of(ir::DType::I64, constant);
+  if (whole.real() != constant) {
+    throw Error("{} is not a size. Sizes are integers: write `n * 3 / 2` for `n * 1.5`.",
+                ir::Literal::of(ir::DType::F64, constant));
+  }
+  return Access::size(whole.integer(), nullptr, /*is_real=*/true);
+}
+
 Size operator+(const Size& a, const Size& b) { return combine(sym::operator+, a, b); }
 Size operator-(const Size& a, const Size& b) { return combine(sym::operator-, a, b); }
 Size operator-(const Size& a) { return 0 - a; }
 Size operator*(const Size& a, const Size& b) { return combine(sym::operator*, a, b); }
-Size operator/(const Size& a, const Size& b) { return combine(sym::operator/, a, b); }
 Size operator%(const Size& a, const Size& b) { return combine(sym::operator%, a, b); }
 Size min(const Size& a, const Size& b) { return combine(sym::min, a, b); }
 Size max(const Size& a, const Size& b) { return combine(sym::max, a, b); }
+
+Size operator/(const Size& a, const Size& b) {
+  const detail::Formula rest = Access::formula(a % b);
+  if (rest.is_real) {
+    const Call call("operator/",
+                    rest.recording ? rest.recording : std::make_shared<detail::Recording>());
+    call.builder().require(sym::equal(rest.expr, 0),
+                           "sizes are integers, and this quotient of floats leaves a remainder of "
+                           "{}. Divide a tensor by the size instead.",
+                           {rest.expr});
+  }
+  return combine(sym::operator/, a, b);
+}
 
 DType Tensor::dtype() const { return detail::outer(recording_->builder.dtype(value_)); }
 int Tensor::rank() const { return recording_->builder.rank(value_); }

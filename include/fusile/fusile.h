@@ -36,12 +36,17 @@ enum class DType : uint8_t {
 /// An integer that may be known only when the program runs, such as an extent.
 class Size {
  public:
-  Size(int64_t constant);  // NOLINT(google-explicit-constructor)
+  // NOLINTBEGIN(google-explicit-constructor)
+  Size(int64_t constant);
+  /// It must be a whole number, and so must any quotient that it is part of.
+  Size(std::floating_point auto constant) : Size(of_real(constant)) {}
+  // NOLINTEND(google-explicit-constructor)
   std::optional<int64_t> constant() const;
 
  private:
   friend detail::Access;
   Size() = default;
+  static Size of_real(double constant);
   std::shared_ptr<const detail::Formula> formula_;
 };
 
@@ -49,7 +54,7 @@ Size operator+(const Size& a, const Size& b);
 Size operator-(const Size& a, const Size& b);
 Size operator-(const Size& a);
 Size operator*(const Size& a, const Size& b);
-/// Rounds down, and `%` has the divisor's sign.
+/// Rounds down, and `%` has the divisor's sign. Both give 0 for a divisor of 0.
 Size operator/(const Size& a, const Size& b);
 Size operator%(const Size& a, const Size& b);
 Size min(const Size& a, const Size& b);
@@ -82,16 +87,19 @@ class Operand {
   // NOLINTBEGIN(google-explicit-constructor)
   Operand(Tensor tensor) : value_(std::move(tensor)) {}
   Operand(Size size) : value_(std::move(size)) {}
-  Operand(std::integral auto number) : value_(Size(static_cast<int64_t>(number))) {}
+  Operand(std::integral auto number) : value_(Size(static_cast<int64_t>(number))) {
+    if (number > 0 && static_cast<int64_t>(number) < 0) value_ = static_cast<uint64_t>(number);
+  }
   Operand(std::floating_point auto number) : value_(static_cast<double>(number)) {}
   // NOLINTEND(google-explicit-constructor)
 
  private:
   friend detail::Access;
-  std::variant<Tensor, Size, double> value_;
+  std::variant<Tensor, Size, double, uint64_t> value_;
 };
 
-/// A program being described. Use it, and its tensors, from one thread at a time.
+/// A program being described. Use it, and its tensors, from one thread at a time. A copy is another
+/// handle to the same program. An op that throws may leave its demands on sizes behind.
 class Fusion {
  public:
   Fusion();

@@ -189,6 +189,23 @@ TEST(ApiErrors, NameTheOpAndTheValues) {
   expect_error([&] { program({View{data.data(), DType::I32, {2}, {1, 1}}}); }, "strides [1, 1]");
 }
 
+TEST(ApiErrors, ASizeNeverRoundsAFloat) {
+  Fusion fusion;
+  const Tensor x = fusion.input(DType::F32, {kDynamic});
+  expect_error([&] { x.size(0) * 0.5; }, "0.5 is not a size");
+  expect_error([&] { Size(3) / 2.0; }, "leaves a remainder of 1");
+  EXPECT_EQ((Size(3) / 2).constant(), 1);
+
+  fusion.output(x * (8.0 / x.size(0)));
+  fusion.output(x * UINT64_MAX);
+  const Program program(fusion);
+  Floats data{1, 2, 3};
+  const auto outputs = program({View{data.data(), DType::F32, {2}}});
+  EXPECT_EQ(elements<float>(outputs[0]), (Floats{4, 8}));
+  EXPECT_EQ(elements<float>(outputs[1]), (Floats{0x1p64, 0x1p65}));
+  expect_error([&] { program({View{data.data(), DType::F32, {3}}}); }, "leaves a remainder of 2");
+}
+
 TEST(ApiErrors, NameTheSettingsOfLayers) {
   Fusion fusion, other;
   const Tensor x = fusion.input(DType::F32, {2, 6, kDynamic}), row = fusion.input(DType::F32, {4});
