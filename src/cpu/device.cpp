@@ -31,7 +31,7 @@ class CpuDevice final : public runtime::Device {
 }  // namespace
 
 const runtime::Device& device() {
-  static const CpuDevice host;
+  static const auto& host = *new CpuDevice;  // It outlives a program's globals.
   return host;
 }
 

@@ -28,8 +28,13 @@ class DriverDevice : public Device {
   }
 
   void release(void* memory, size_t /*bytes*/, void* stream) const override {
-    const GpuContext::Current current(gpu_);
-    gpu_.driver.release(reinterpret_cast<Address>(memory), stream);
+    try {
+      const GpuContext::Current current(gpu_);
+      gpu_.driver.release(reinterpret_cast<Address>(memory), stream);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // Destructors call this. A lost context took its memory with it, and the next call reports
+      // it.
+    }
   }
 
   /// Uses memsets. A copy from host memory could wait for the stream, and a captured copy would
@@ -99,20 +104,22 @@ class SimulatedDevice final : public DriverDevice {
 
 }  // namespace
 
+// Devices are never destroyed, since a program's globals may free memory as it exits.
+
 const Device& device(int ordinal) {
   static std::mutex mutex;
-  static std::map<int, DriverDevice> devices;
+  static auto& devices = *new std::map<int, DriverDevice>;
   const std::lock_guard lock(mutex);
   return devices.try_emplace(ordinal, Driver::real(), ordinal).first->second;
 }
 
 const Device& simulated_gpu() {
-  static const DriverDevice device(Driver::simulator(), 0);
+  static const auto& device = *new DriverDevice(Driver::simulator(), 0);
   return device;
 }
 
 const Device& simulated_device() {
-  static const SimulatedDevice device;
+  static const auto& device = *new SimulatedDevice;
   return device;
 }
 

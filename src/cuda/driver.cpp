@@ -14,16 +14,17 @@ constexpr int kLaunchFailed = 719;
 }  // namespace
 
 const Driver& Driver::real() {
-  static const Driver driver(
+  static const Driver& driver = *new Driver(
       Library({"libcuda.so.1"}, "the CUDA driver", "Install NVIDIA's driver, or use CPU tensors."),
       false);
   return driver;
 }
 
 const Driver& Driver::simulator() {
-  static const Driver driver(Library({own_folder() + "/libfusile_sim.so", "libfusile_sim.so"},
-                                     "the CUDA simulator", "Build it, or unset FUSILE_TARGET."),
-                             true);
+  static const Driver& driver =
+      *new Driver(Library({own_folder() + "/libfusile_sim.so", "libfusile_sim.so"},
+                          "the CUDA simulator", "Build it, or unset FUSILE_TARGET."),
+                  true);
   return driver;
 }
 

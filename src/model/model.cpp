@@ -123,6 +123,7 @@ Model::Finished Model::run(std::span<const Argument> inputs, State* state, runti
     runtime::NativeCaller on_gpu(device, processor_->place(), caller.stream);
     run_for(on_gpu);
     fetch(plan.outputs, on_gpu, caller, device);
+    if (use) use->finish();
   }
   arguments.write_back();
 

@@ -51,4 +51,6 @@ State::Use::Use(State& state, void* stream) : state_(state) {
   }
 }
 
+void State::Use::finish() { state_.device_.synchronise(std::exchange(state_.stream_, nullptr)); }
+
 }  // namespace fusile::model

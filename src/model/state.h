@@ -30,6 +30,9 @@ class State {
     Use& operator=(const Use&) = delete;
     ~Use() { state_.is_in_use_ = false; }
 
+    /// Waits for the work, after which the caller may destroy the stream.
+    void finish();
+
     /// In the order of their ports.
     const std::vector<runtime::Tensor>& tensors() const { return state_.tensors_; }
 

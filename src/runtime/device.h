@@ -15,6 +15,7 @@ class Device {
   /// where the caller's library does not allocate. Throws std::bad_alloc if there is none.
   virtual void* allocate(size_t bytes, void* stream) const = 0;
   /// Takes the memory back once the work queued so far is done, without waiting for it.
+  /// Never throws.
   virtual void release(void* memory, size_t bytes, void* stream) const = 0;
   /// Queues a store of one element (1, 2, 4 or 8 bytes), whose value is read before returning.
   virtual void store(void* destination, std::span<const std::byte> value, void* stream) const = 0;
@@ -22,7 +23,7 @@ class Device {
   virtual void clear(void* destination, size_t bytes, void* stream) const = 0;
   /// Copies to or from the host after the work on `stream`, and waits for the copy.
   virtual void copy(void* destination, const void* source, size_t bytes, void* stream) const = 0;
-  /// Waits for the work on `stream`. Only for measuring time.
+  /// Waits for the work on `stream`.
   virtual void synchronise(void* stream) const = 0;
 
   /// Whether launches only queue work, so that they are always quick.

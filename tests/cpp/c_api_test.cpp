@@ -1,5 +1,6 @@
 // <fusile/runtime.h> through the shared library, on the model of
 // tests/python/support/small_model.py.
+#include <dlfcn.h>
 #include <fusile/runtime.h>
 #include <gtest/gtest.h>
 
@@ -37,9 +38,9 @@ struct Call {
   Call& operator=(const Call&) = delete;
   ~Call() { free_outputs(); }
 
-  fusile_status run(const Owned<fusile_model>& model, fusile_state* state) {
+  fusile_status run(const Owned<fusile_model>& model, fusile_state* state, void* stream = nullptr) {
     free_outputs();
-    return fusile_model_run(model.get(), state, inputs.data(), 3, outputs.data(), 3, nullptr);
+    return fusile_model_run(model.get(), state, inputs.data(), 3, outputs.data(), 3, stream);
   }
 
   void free_outputs() {
@@ -171,6 +172,45 @@ TEST(CApi, EachFailureHasItsCodeAndAMessage) {
   EXPECT_TRUE(message_has("'ids' must be a tensor of dtype int64 and shape [length]"));
   call.inputs[0].dtype.bits = 64;
   EXPECT_EQ(call.run(model, state.get()), FUSILE_OK);
+}
+
+/// Calls a function of the simulator's driver.
+template <class... Args>
+void drive(const char* name, Args... args) {
+  static void* const simulator = dlopen("libfusile_sim.so", RTLD_NOW);
+  ASSERT_NE(simulator, nullptr) << dlerror();
+  EXPECT_EQ(reinterpret_cast<int (*)(Args...)>(dlsym(simulator, name))(args...), 0) << name;
+}
+
+TEST(CApi, AStreamMayBeDestroyedOnceItsWorkIsDone) {
+  setenv("FUSILE_TARGET", "cuda-sim", 1);
+  const fusile_options options{sizeof(options), "cuda"};
+  fusile_model* loaded = nullptr;
+  ASSERT_EQ(fusile_model_load(kPath, &options, &loaded), FUSILE_OK) << fusile_error_message();
+  unsetenv("FUSILE_TARGET");
+  const Owned<fusile_model> model{loaded, fusile_model_free};
+  const auto state = new_state(model);
+  void *context = nullptr, *stream = nullptr, *ids = nullptr;
+  drive("cuDevicePrimaryCtxRetain", &context, 0);
+  drive("cuCtxPushCurrent_v2", context);
+
+  Call call({3, 5});
+  drive("cuStreamCreate", &stream, 1U);
+  ASSERT_EQ(call.run(model, state.get(), stream), FUSILE_OK) << fusile_error_message();
+  drive("cuStreamDestroy_v2", stream);
+  EXPECT_EQ(fusile_state_reset(state.get()), FUSILE_OK) << fusile_error_message();
+
+  // Outputs on the GPU cannot be freed without their stream, but that must not end the process.
+  drive("cuStreamCreate", &stream, 1U);
+  drive("cuMemAllocAsync", &ids, size_t{16}, stream);
+  drive("cuMemcpyAsync", ids, call.ids.data(), size_t{16}, stream);
+  call.inputs[0].data = ids;
+  call.inputs[0].device = {kDLCUDA, 0};
+  ASSERT_EQ(call.run(model, state.get(), stream), FUSILE_OK) << fusile_error_message();
+  drive("cuMemFreeAsync", ids, stream);
+  drive("cuStreamSynchronize", stream);
+  drive("cuStreamDestroy_v2", stream);
+  call.free_outputs();
 }
 
 }  // namespace
