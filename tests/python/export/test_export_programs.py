@@ -147,6 +147,13 @@ def test_a_branch_on_sizes_is_checked_in_each_call(loaded, strict):
         (lambda x: x[1:].squeeze().sum(0), Dim.DYNAMIC, 2, "squeeze"),
         (lambda x: x.clone().copy_(x).select_scatter(x[0], 0, -2), Dim.DYNAMIC, 1, "index -2"),
         (lambda x: x[-2], Dim.DYNAMIC, 1, "index -2 is out of range"),
+        (lambda x: F.pad(x.t()[None], (2, 2), mode="circular"), Dim("n", min=1), 1, "is 1"),
+        (
+            lambda x: F.interpolate(x[None, None], (x.shape[0], 8), None, "bicubic", True),
+            Dim("n", min=1),
+            1,
+            "> 1, but",
+        ),
     ],
 )
 def test_a_size_that_the_trace_is_wrong_for_is_refused(loaded, function, dim, rows, message):
@@ -154,6 +161,17 @@ def test_a_size_that_the_trace_is_wrong_for_is_refused(loaded, function, dim, ro
     assert_like_eager(ours, function, torch.randn(5, 3))
     with pytest.raises(Error, match=message):
         ours(torch.randn(rows, 3))
+
+
+def test_a_guard_is_never_checked_on_an_input_of_a_like_name(loaded):
+    class Model(nn.Module):
+        def forward(self, x, x_0):
+            return x[0].sum(0) * (2 if x[0].shape[0] % 2 == 0 else 3) + x_0.sum(0)
+
+    rows = {0: Dim.DYNAMIC}
+    program = program_of(Model(), ([torch.ones(6, 4)], torch.ones(8, 4)), ([rows], rows))
+    with pytest.raises(Error, match="a file cannot check"):
+        loaded(program)
 
 
 def test_one_example_for_two_inputs_is_refused(tmp_path):

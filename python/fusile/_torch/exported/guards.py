@@ -79,10 +79,11 @@ def inherit(program: torch.export.ExportedProgram, signature: Signature) -> list
 
 
 def after_tracing(inherited: list[Any], signature: Signature, graph: fx.Graph) -> list[Any]:
-    """The guards of both traces. The second ran only ops, and none of the model's branches."""
+    """The guards of both traces. The second ran only ops, and none of the model's branches. There
+    `n != 1` chooses strides, but `n > 1` is an op's own check, or chooses its formula."""
     counts = _counts([graph], {})
     added = _conjuncts(guard.expr for guard in signature.mode.shape_env.guards)
-    kept = [guard for guard in added if not _rules_out_0_or_1(guard, counts)]
+    kept = [g for g in added if not (isinstance(g, sympy.Ne) and _rules_out_0_or_1(g, counts))]
     return [guard for guard in dict.fromkeys(inherited + kept) if guard is not sympy.true]
 
 

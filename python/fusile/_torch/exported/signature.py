@@ -68,18 +68,21 @@ class Signature:
         return dict(self._symbols.values())
 
     def by_source(self) -> dict[str, Any]:
-        """The user's arguments, under each path that a guard may use, joined by underscores."""
+        """The user's arguments, under each path that a guard may use, joined by underscores.
+        A path that two arguments share, as `x[0]` and `x_0` do, is left out."""
         given = [x.fake if isinstance(x, Input) else x for x in self.arguments]
         given = [x for x in given if not isinstance(x, Held)]
         called = self._program.module_call_graph[0].signature
         names = (called and called.forward_arg_names) or []
-        found = {f"flat_args_{i}": x for i, x in enumerate(given)}
+        found = [(f"flat_args_{i}", x) for i, x in enumerate(given)]
         paths = internals.leaf_paths(self._program.call_spec.in_spec)
         for (group, key, *rest), x in zip(paths, given, strict=True):
-            found["_".join(["args" if group == "0" else "kwargs", key, *rest])] = x
+            found.append(("_".join(["args" if group == "0" else "kwargs", key, *rest]), x))
             name = names[int(key)] if group == "0" and int(key) < len(names) else key
-            found["_".join([name, *rest])] = x
-        return found
+            found.append(("_".join([name, *rest]), x))
+        last = dict(found)
+        shared = {path for path, x in found if last[path] is not x}
+        return {path: x for path, x in found if path not in shared}
 
     def output_names(self) -> list[str]:
         """The names of the graph's results that the program returns, Nones included."""
