@@ -4,6 +4,7 @@ PyTorch's partitioner may have the backward graph repeat a random op, under a ch
 a memory budget. Such an op must draw the same numbers both times.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -55,6 +56,7 @@ def _save_before_updates(forward: fx.Graph, num_fwd_outputs: int) -> None:
     an input, but a backward graph that recomputes values may need it."""
     updates = {nodes.first_operand(n): n for n in forward.nodes if nodes.is_input_update(n)}
 
+    @functools.cache
     def unaffected(node: fx.Node) -> fx.Node:
         if node in updates:
             before = min(updates.values())
