@@ -131,7 +131,9 @@ class Pieces {
     const Value x = in_pieces(sink.x), most = reduce(Op::Max, x);
     Value sum = reduce(Op::Add, to_.map(Op::Exp, {less(x, most)}));
     // If the maximum is among the repeated elements, the sum may underflow and its factor overflow.
-    if (repeated_ != 0) sum = to_.map(Op::Max, {sum, constant_like(sum, 0x1p-100)});
+    // The floor is harmless: the piece that owns that maximum adds 2^100 times as much.
+    constexpr double kLeastSum = 0x1p-100;
+    if (repeated_ != 0) sum = to_.map(Op::Max, {sum, constant_like(sum, kLeastSum)});
     const Value excess = to_.map(Op::Sub, {most, view(sink.r, partial_shape_, 0)});
     return combine(node, to_.map(Op::Mul, {to_.map(Op::Exp, {excess}), sum}));
   }

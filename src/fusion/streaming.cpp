@@ -171,7 +171,36 @@ class Streamer {
       divisor = uncast(to_[divisor].operands[1]);
     }
     const auto sum = operand_.reductions.find(divisor);
-    return sum != operand_.reductions.end() && is_map(uncast(sum->second.terms), Op::Exp);
+    return sum != operand_.reductions.end() && source_[sum->second.source].op == Op::Add &&
+           is_map(uncast(sum->second.terms), Op::Exp);
+  }
+
+  /// Whether `v` is the exponential times factors that have no outliers along `dim`, as dropout's
+  /// has none. Against an early maximum, an outlier would count though its true weight is 0.
+  bool has_no_outliers(Value v, int dim) {
+    const Node node = to_[v];
+    if (!varies_(v, dim) || node.dtype == ir::DType::Bool || node.dtype == ir::DType::F16)
+      return true;
+    if (ir::is_plain_view(node)) {
+      for (int own = 0; own < node.index.size(); ++own) {
+        if (node.index[own].uses(ir::axis(dim)) && !has_no_outliers(node.operands[0], own))
+          return false;
+      }
+      return true;
+    }
+    if (is_map(v, Op::Exp)) return needs_reduction(v);
+    if (is_map(v, Op::Div) && varies_(node.operands[1], dim)) return false;
+    return std::ranges::any_of(std::array{Op::Cast, Op::Neg, Op::Mul, Op::Div, Op::Where},
+                               [&](Op op) { return is_map(v, op); }) &&
+           std::ranges::all_of(node.operands, [&](Value o) { return has_no_outliers(o, dim); });
+  }
+
+  /// Whether weights stay in float16's range without the ops that were moved out.
+  bool fits_float16(Value weights, const std::vector<Moved>* moved) {
+    const auto keeps = [&](const Moved& op) { return keeps_scale(op); };
+    return is_map(uncast(weights), Op::Exp) ||
+           (has_no_outliers(weights, contract_.dims[0]) &&
+            (moved == nullptr || std::ranges::all_of(*moved, keeps)));
   }
 
   /// The value without the ops that need reductions, which go to `moved` if that is given.
@@ -187,12 +216,8 @@ class Streamer {
     if (std::ranges::count_if(node.operands, is_main) != 1 || !is_linear_in(node, main)) return {};
     const std::optional<Value> inner = peel(node.operands[main], moved);
     if (!inner) return std::nullopt;
-    // An exponential is at most 1. A multiple of it may need the moved ops to fit float16's range.
-    if (node.op == Op::Cast && node.dtype == ir::DType::F16 && moved != nullptr &&
-        !is_map(uncast(*inner), Op::Exp) &&
-        !std::ranges::all_of(*moved, [&](const Moved& op) { return keeps_scale(op); })) {
+    if (node.op == Op::Cast && node.dtype == ir::DType::F16 && !fits_float16(*inner, moved))
       return std::nullopt;
-    }
     // A select also hides NaNs, so it must follow the division by the sum, after the loop.
     if (node.op == Op::Where) {
       if (varies_(node.operands[0], contract_.dims[0])) return std::nullopt;

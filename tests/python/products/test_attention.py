@@ -168,6 +168,32 @@ def test_weights_that_fit_float16_only_once_they_are_normalised(target, scale):
     run(function, q, k, v.half(), prior, tolerance=3e-3)
 
 
+def test_a_huge_factor_of_a_masked_weight_does_not_overflow_float16(target):
+    def function(q, k, v, padding):
+        scores = q @ k.mT + padding
+        return (scores.softmax(-1) * scores).to(v.dtype) @ v
+
+    q, k, v = heads(target, 32, 1024)
+    padding = (torch.arange(1024, device=target.device) < 600) * -1e9
+    run(function, q, k, v.half(), padding, tolerance=3e-3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        attend(dropout_p=0.1),
+        lambda q, k, v: F.dropout((q @ k.mT).softmax(-1), 0.1) @ v,
+        lambda q, k, v: F.dropout((q @ k.mT).float().softmax(-1), 0.1).half() @ v,
+    ],
+    ids=["composite", "by hand", "cast last"],
+)
+def test_float16_attention_with_dropout_stores_no_scores(target, function):
+    q, k, v = (x.half() for x in heads(target, 256, 256))
+    with counting() as spent:
+        compiled(function)(q, k, v)
+    assert spent["launches"] > 0 and stores_no_scores(spent, q, k)
+
+
 def test_a_mask_that_float8_makes_finite_skips_nothing():
     def function(q, k, v):
         later = torch.ones(600, 600, dtype=torch.bool).triu(1)
