@@ -298,14 +298,20 @@ class Materialiser {
     return demands_[v].users == 1 && (!is_dropped || has_one_user(node.operands[0]));
   }
 
+  /// The value whose memory a chain of scatters is in.
+  Value memory_of(Value value) const {
+    while (graph_[value].kind == Kind::Scatter) value = graph_[value].operands[0];
+    return value;
+  }
+
   Value scatter(Value v, Node node) {
     const Value base = source_[v].operands[0];
     const Value own = node.operands[0];
     const bool is_spare =
         is_task(graph_[own]) && !graph_[own].frozen && !taken_.contains(own) && has_one_user(base);
-    const bool reuses =
-        (in_place_.contains(v) && taken_.contains(own) && demands_[base].outputs.empty()) ||
-        is_spare;
+    const bool reuses = (in_place_.contains(v) && graph_[memory_of(own)].kind == Kind::Input &&
+                         demands_[base].outputs.empty()) ||
+                        is_spare;
     if (!reuses || via_temporary_.contains(v)) {
       node.operands[0] = unfrozen(store(own, demands_[v].strides.value_or(std::vector<Expr>())));
     }
@@ -357,9 +363,8 @@ class Materialiser {
   void write_back(const ir::Update& update) {
     const Value original = source_.arguments[update.argument].value,
                 input = inputs_.at(update.argument);
-    Value value = moved_[update.value], base = value;
-    while (graph_[base].kind == Kind::Scatter) base = graph_[base].operands[0];
-    if (base == input) return;
+    Value value = moved_[update.value];
+    if (memory_of(value) == input) return;
     const bool needs_temporary = via_temporary_.contains(original);
     if (needs_temporary) value = store(value, {}, true);
     // The first scatters of a chain may be in place, though the later ones are not.
