@@ -99,7 +99,7 @@ class Operand {
 };
 
 /// A program being described. Use it, and its tensors, from one thread at a time. A copy is another
-/// handle to the same program. An op that throws may leave its demands on sizes behind.
+/// handle to the same program. If an op throws, the requirements on sizes that it had added stay.
 class Fusion {
  public:
   Fusion();

@@ -155,9 +155,10 @@ class Blocks {
         "const auto epilogue = [=](const matmul::Region& tile, const {}* {}, i64 {}) -> int",
         type_name(c.dtype), f_.pointer(sums), f_.print(pitch));
     // The routine's tiles start at any row, and at a multiple of 4 columns.
-    const Span down = span(rows.side, f_.print(rows.begin) + " + tile.row", "tile.rows", {1, 0});
+    const Span down =
+        span(rows.side, f_.print(rows.begin) + " + tile.row", "tile.rows", {.item = 1});
     const Span across =
-        span(columns.side, f_.print(columns.begin) + " + tile.column", "tile.columns", {4, 0});
+        span(columns.side, f_.print(columns.begin) + " + tile.column", "tile.columns", {.item = 4});
     sweep(f_, down, across, stores_given(c, f_.load(sums, down.place() * pitch + across.place())));
     f_.out.line("return 0;");
     f_.out.close(";");

@@ -152,8 +152,9 @@ bool may_outgrow(const Expr& formula, DType dtype) {
   const auto exceeds = [](int64_t n, int bits) { return n > 1LL << bits || n < -(1LL << bits); };
   const auto is_steep = [&](const sym::Term& t) {
     // An image's area can pass 2^24, where float32 stops counting by ones.
-    return exceeds(t.coefficient, is_wide ? 32 : 16) ||
-           (dtype == DType::F32 && t.factors.size() > 1);
+    const int64_t odd = t.coefficient >> std::countr_zero(static_cast<uint64_t>(t.coefficient));
+    const bool is_area = t.factors.size() > 1 || exceeds(odd, 8);
+    return exceeds(t.coefficient, is_wide ? 32 : 16) || (dtype == DType::F32 && is_area);
   };
   return std::ranges::any_of(formula.terms(), is_steep) ||
          (!is_wide && exceeds(formula.constant_part(), 22));

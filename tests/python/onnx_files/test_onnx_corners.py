@@ -32,6 +32,9 @@ OF_A_SIZE = {
     "a square in float32": """<int64 m = {1000}> {
         n = Size(x) c = Cast<to = 1>(n) d = Mul(c, c) e = Cast<to = 7>(d) r = Mod(e, m)
         y = Cast<to = 11>(r) }""",
+    "an area in float32": """<float k = {4097}, int64 m = {1000}> {
+        n = Size(x) c = Cast<to = 1>(n) d = Mul(c, k) e = Cast<to = 7>(d) r = Mod(e, m)
+        y = Cast<to = 11>(r) }""",
     "a square that is cast to float32": """<int64 m = {1000}> {
         n = Size(x) d = Mul(n, n) c = Cast<to = 1>(d) e = Cast<to = 7>(c) r = Mod(e, m)
         y = Cast<to = 11>(r) }""",
