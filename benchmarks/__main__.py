@@ -127,7 +127,7 @@ def make_parser() -> argparse.ArgumentParser:
     served = command("inference", inference.run, "frozen networks against other runtimes")
     served.add_argument("-m", "--networks", nargs="+", choices=list(published.NETWORKS))
     served.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
-    served.add_argument("--rivals", nargs="*", choices=inference.RIVALS, default=inference.RIVALS)
+    served.add_argument("--peers", nargs="*", choices=inference.PEERS, default=inference.PEERS)
     for sub in (main, served):
         sub.add_argument("--chart", type=Path, help="draw the ratios in this .svg or .png file")
     decoder = command("decoding", decoding.run, "a language model against llama.cpp")
@@ -194,9 +194,9 @@ def main(words: list[str]) -> int:
     options = make_parser().parse_args(words)
     if options.device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("--device cuda: PyTorch finds no GPU on this machine.")
-    has_cpu_rivals = options.run in (everyday.run, inference.run, decoding.run, perplexity.run)
-    if options.device != "cpu" and (has_cpu_rivals or "files" in options):
-        raise SystemExit("These rivals run only on the CPU. Leave out --device.")
+    has_cpu_peers = options.run in (everyday.run, inference.run, decoding.run, perplexity.run)
+    if options.device != "cpu" and (has_cpu_peers or "files" in options):
+        raise SystemExit("These peers run only on the CPU. Leave out --device.")
     if options.threads:
         confine(options.threads)
     if options.chart:

@@ -65,8 +65,8 @@ def line_up(kind: str, layers: int, unguarded: bool = False) -> dict[str, Conten
         options["guard_filter_fn"] = torch.compiler.skip_guard_on_all_nn_modules_unsafe
     ours = torch.compile(model, backend="fusile", options=options, fullgraph=True)
     decoders = {"fusile": decoder(model, ours, prompt)}
-    if rival := llama.decoder(wide, theirs, prompt, CACHE):
-        decoders["llama.cpp"] = rival
+    if peer := llama.decoder(wide, theirs, prompt, CACHE):
+        decoders["llama.cpp"] = peer
     expected = wide(torch.tensor([prompt + tokens]), logits_to_keep=1).logits.flatten()
     for name, decode in decoders.items():
         if not (error := float((decode(tokens) - expected).norm() / expected.norm())) <= tolerance:

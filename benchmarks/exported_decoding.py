@@ -73,8 +73,8 @@ def measure(kind: str, folder: Path, options: Namespace) -> Row:
     tokens, (theirs, tolerance) = text[PROMPT : PROMPT + TOKENS], KINDS[kind]
     path = folder / f"smollm2_{options.layers}_{kind}.fusile"
     readers = {"fusile": _reader(exported(path, lambda: _traced(wide, kind), options))}
-    if rival := llama.reader(wide, theirs, CACHE):
-        readers["llama.cpp"] = rival
+    if peer := llama.reader(wide, theirs, CACHE):
+        readers["llama.cpp"] = peer
 
     prompts = {name: Contender(read, [text, 0]) for name, read in readers.items()}
     decoders = {name: Contender(_decode, [read, tokens]) for name, read in readers.items()}
@@ -92,7 +92,7 @@ def measure(kind: str, folder: Path, options: Namespace) -> Row:
     row: Row = {}
     for job, seconds, count in ("token", decoding, TOKENS), ("prompt", reading, 1):
         row |= {f"{job}, {name} s": seconds[name] / count for name in readers}
-        if rival:
+        if peer:
             row[f"{job}, ratio"] = seconds["llama.cpp"] / seconds["fusile"]
     weights = sum(m.weight.numel() for m in wide.modules() if isinstance(m, torch.nn.Linear))
     ours = weights * BYTES[kind] * TOKENS / decoding["fusile"]

@@ -17,7 +17,7 @@ from benchmarks.jobs import Job, measure_each
 from benchmarks.report import Row
 from benchmarks.timing import Contender, race
 
-RIVALS = ("onnxruntime", "openvino", "inductor")
+PEERS = ("onnxruntime", "openvino", "inductor")
 # As shares of the norm of eager's result in float32. In bfloat16, of eager's own error.
 TOLERANCE, NARROW_TOLERANCE = 1e-3, 2.0
 # Long enough for the last contender's threads to stop spinning.
@@ -25,10 +25,10 @@ PAUSE_SECONDS = 0.05
 
 
 def _from_onnx(
-    model: torch.nn.Module, request: torch.Tensor, dtype: torch.dtype, rivals: list[str]
+    model: torch.nn.Module, request: torch.Tensor, dtype: torch.dtype, peers: list[str]
 ) -> dict[str, Contender]:
     """ONNX Runtime has no kernels for bfloat16, so it always runs in float32."""
-    if not {"onnxruntime", "openvino"} & set(rivals):
+    if not {"onnxruntime", "openvino"} & set(peers):
         return {}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
         path = Path(folder, "network.onnx")
@@ -37,20 +37,20 @@ def _from_onnx(
             "onnxruntime": lambda: onnx_runtime.network(path, request),
             "openvino": lambda: open_vino.network(path, request, dtype),
         }
-        made = {name: make() for name, make in makers.items() if name in rivals}
+        made = {name: make() for name, make in makers.items() if name in peers}
     return {name: contender for name, contender in made.items() if contender}
 
 
-def line_up(name: str, dtype: torch.dtype, rivals: list[str]) -> dict[str, Contender]:
+def line_up(name: str, dtype: torch.dtype, peers: list[str]) -> dict[str, Contender]:
     """Each has been called, and has given the right result."""
     model, request = published.build(name)
     expected = model(request)
-    field = _from_onnx(model, request, dtype, rivals)
+    field = _from_onnx(model, request, dtype, peers)
     model = model.to(dtype)
     request = request.to(dtype) if request.is_floating_point() else request
     settings = {"options": {"freezing": True}, "dynamic": False, "fullgraph": True}
     field["fusile"] = Contender(torch.compile(model, backend="fusile", **settings), [request])
-    if "inductor" in rivals:
+    if "inductor" in peers:
         contenders.require_vectorised_inductor()
         theirs = copy.deepcopy(model)
         field["inductor"] = Contender(torch.compile(lambda x: theirs(x), **settings), [request])
@@ -70,7 +70,7 @@ def line_up(name: str, dtype: torch.dtype, rivals: list[str]) -> dict[str, Conte
 
 def measure(name: str, options: Namespace) -> Row:
     torch.compiler.reset()
-    field = line_up(name, getattr(torch, options.dtype), options.rivals)
+    field = line_up(name, getattr(torch, options.dtype), options.peers)
     seconds = race(field, "cpu", options.repeats, pause=PAUSE_SECONDS)
     row: Row = {f"{contender} s": time for contender, time in seconds.items()}
     ours = seconds.pop("fusile")

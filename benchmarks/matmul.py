@@ -93,8 +93,8 @@ def measure_on_cpu(case: Case, repeats: int) -> Row:
         field = {"fusile": ours, "torch": Contender(_int_mm, operands)}
     expected = operands[0].float() @ operands[1].float()
     check(f"{case}: fusile", field["fusile"](), expected.to(field["torch"]().dtype))
-    if rival := onnx_runtime.product(*operands):
-        field["onnxruntime"] = rival
+    if peer := onnx_runtime.product(*operands):
+        field["onnxruntime"] = peer
     field["peak"] = peak(case.dtype, case.fmas)
     if case.m < 16:
         field["copy"] = contenders.plain_copy(operands[1].nbytes, "cpu")

@@ -67,8 +67,8 @@ def measure(workload: str, scale: float, options: Namespace) -> Row:
 def compare(seconds: dict[str, float]) -> Row:
     """Each ratio is the other's time over Fusile's. "best" is the faster of eager and Inductor."""
     others = {name: time for name, time in seconds.items() if name != "fusile"}
-    if rivals := [others[name] for name in ("eager", "inductor") if name in others]:
-        others = {"best": min(rivals), **others}
+    if peers := [others[name] for name in ("eager", "inductor") if name in others]:
+        others = {"best": min(peers), **others}
     times = {f"{name} s": time for name, time in seconds.items()}
     return times | {f"vs {name}": time / seconds["fusile"] for name, time in others.items()}
 

@@ -212,7 +212,7 @@ runtime::Plan compile(const ir::Graph& given, const runtime::Target& target, sym
   specialised = fusion::align_cross_sums(std::move(specialised), limits, oracle);
   specialised = fusion::reduce_in_pieces(std::move(specialised), limits, oracle);
   specialised = fusion::store_quantised_activations(std::move(specialised), oracle);
-  specialised = fusion::fold_weights(std::move(specialised), limits, oracle);
+  specialised = fusion::precompute_weights(std::move(specialised), limits, oracle);
   const fusion::Fused fused = fusion::fuse(specialised, limits, oracle);
 
   Planner planner(fused, choices, oracle);

@@ -102,11 +102,11 @@ std::vector<bool> frozen_values(const ir::Graph& graph) {
   return all;
 }
 
-ir::Graph fold_weights(ir::Graph graph, const Limits& limits, const sym::Oracle& oracle) {
+ir::Graph precompute_weights(ir::Graph graph, const Limits& limits, const sym::Oracle& oracle) {
   if (graph.weights.empty()) return graph;
   const std::vector<Frozen> frozen = find_frozen(graph, oracle);
   std::vector<Use> uses(graph.nodes.size());
-  std::vector<bool> is_folded(graph.nodes.size());
+  std::vector<bool> is_precomputed(graph.nodes.size());
   for (const ir::Output& output : graph.outputs) uses[output.value] = Use::Directly;
   for (const ir::Update& update : graph.updates) uses[update.value] = Use::Directly;
   for (Value v = graph.size(); v-- > 0;) {
@@ -114,9 +114,9 @@ ir::Graph fold_weights(ir::Graph graph, const Limits& limits, const sym::Oracle&
     Use use = Use::Directly;
     if (frozen[v].is_frozen) {
       if (uses[v] == Use::None || is_stored(node)) continue;
-      is_folded[v] =
+      is_precomputed[v] =
           is_worth_storing(graph, node, frozen[v], uses[v], limits.few_frozen_bytes, oracle);
-      if (is_folded[v]) continue;
+      if (is_precomputed[v]) continue;
       use = ir::is_plain_view(node) ? uses[v] : Use::InsideExpression;
     }
     for (const Value operand : node.operands) uses[operand] = std::max(uses[operand], use);
@@ -124,7 +124,7 @@ ir::Graph fold_weights(ir::Graph graph, const Limits& limits, const sym::Oracle&
   ir::Rewriter to(oracle);
   return to.run(graph, [&](Value v, Node node) {
     const Value moved = to.add(std::move(node));
-    return is_folded[v] ? to.store(moved) : moved;
+    return is_precomputed[v] ? to.store(moved) : moved;
   });
 }
 

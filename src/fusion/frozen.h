@@ -16,6 +16,6 @@ std::vector<bool> frozen_values(const ir::Graph& graph);
 
 /// Materialises the frozen values that the rest of the graph uses. A value that is larger than its
 /// sources, such as a dequantised weight, stays inlined, and its operands are materialised instead.
-ir::Graph fold_weights(ir::Graph graph, const Limits& limits, const sym::Oracle& oracle);
+ir::Graph precompute_weights(ir::Graph graph, const Limits& limits, const sym::Oracle& oracle);
 
 }  // namespace fusile::fusion

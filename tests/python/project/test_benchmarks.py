@@ -38,7 +38,7 @@ def test_speed_prints_a_table_and_writes_json(tmp_path, capsys):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    "words", ["inference -m minilm_query --rivals", "decoding --weights int4 --layers 1"]
+    "words", ["inference -m minilm_query --peers", "decoding --weights int4 --layers 1"]
 )
 def test_frozen_networks_are_checked_and_timed(words, tmp_path):
     main([*words.split(), "--repeats", "1", "--json", str(tmp_path / "rows.json")])
