@@ -90,7 +90,9 @@ void fusile_state_free(fusile_state* state);
  * them with NULL. `state` may be NULL if the model has none.
  *
  * If an input is on the model's GPU, so are the outputs, and the work is only queued on `stream`, a
- * CUstream. Otherwise the outputs are on the host, and complete. */
+ * CUstream. Otherwise the outputs are on the host, and complete. After queued work, do not destroy
+ * the stream until the outputs are freed and the state has been used again, and wait for the stream
+ * before you free the model or the state. */
 fusile_status fusile_model_run(const fusile_model* model, fusile_state* state,
                                const DLTensor* inputs, size_t input_count,
                                DLManagedTensor** outputs, size_t output_count, void* stream);
