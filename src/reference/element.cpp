@@ -88,6 +88,11 @@ double spread(Op op, const Literal& result, std::span<const Element> operands) {
       (a.slack > 0.01 || distance_to_pole(op, real_of(a.value)) <= a.slack)) {
     return kUnknown;
   }
+  // A negative base gives NaN at the samples, but not at an integer between them.
+  if (op == Op::Pow && b.slack > 0 && std::signbit(real_of(a.value)) &&
+      std::fabs(std::remainder(real_of(b.value), 1)) <= b.slack) {
+    return kUnknown;
+  }
 
   std::array<Samples, 3> samples;
   int combinations = 1;
