@@ -48,7 +48,7 @@ class Transposer {
       slots_.push_back(e_.share(e_.kernel.body[id].dtype, kRows * columns_));
     const int width =
         tile(e_, {along_}, e_.kernel.stages[0].effects, {.most_lanes = columns_ / 8}).points();
-    fill();
+    fill(width);
     e_.line("__syncthreads();");
     drain(width);
     return e_.finish("transpose", tiles.units(), kThreads, kThreads);
@@ -74,7 +74,9 @@ class Transposer {
     return row * columns_ + swizzled * piece + sym::simplify(column % piece, e_.facts());
   }
 
-  void fill() {
+  /// Fills whole vectors of `width` columns, as the drain reads them, even past the last column.
+  void fill(int width) {
+    const int whole = e_.facts().proves(sym::equal(along_.extent % width, 0)) ? 1 : width;
     std::vector<kernel::Effect> wanted;
     for (const Id id : values_)
       wanted.push_back({.kind = kernel::Effect::Kind::Reduce, .value = id});
@@ -94,7 +96,7 @@ class Transposer {
           for (size_t v = 0; v < values_.size(); ++v) {
             stores.push_back({slots_[v],
                               offset(values_[v], row, column),
-                              e_.inside(point),
+                              e_.inside(at(row, column / whole * whole)),
                               {point.rewrite(values_[v])}});
           }
         }
@@ -119,8 +121,8 @@ class Transposer {
         const Expr row = own_row + first_row, column = reader * width + lane;
         Point point = at(row, column);
         for (size_t v = 0; v < values_.size(); ++v) {
-          point.rewrite.replace(
-              values_[v], e_.load(slots_[v], offset(values_[v], row, column), e_.inside(point)));
+          point.rewrite.replace(values_[v], e_.load(slots_[v], offset(values_[v], row, column),
+                                                    e_.inside(at(row, reader * width))));
         }
         for (const kernel::Effect& effect : effects) stores.push_back(e_.access(point, effect));
       }
