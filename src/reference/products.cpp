@@ -117,7 +117,7 @@ void allow_for_masks(Element& sum, std::span<const Element> terms) {
   if (std::isnan(real_of(sum.value)) && std::ranges::any_of(terms, is_mask)) sum.slack = kUnknown;
 }
 
-void allow_for_streaming(Elements& weights, Elements& values) {
+void allow_for_streaming(Elements& weights, Elements& values, int64_t length) {
   const ir::DType type = weights[0].value.dtype;
   bool has_zero = false;
   for (Element& weight : weights) {
@@ -127,7 +127,9 @@ void allow_for_streaming(Elements& weights, Elements& values) {
       weight.slack += 2 * size * epsilon(type) + real_of({type, 1});
   }
   for (Element& value : values) {
-    if (has_zero && !std::isfinite(real_of(value.value))) value.slack = kUnknown;
+    const double size = std::fabs(real_of(value.value));
+    const auto sum = ir::Literal::of(ir::arithmetic_type(type), size * static_cast<double>(length));
+    if (std::isfinite(size) ? std::isinf(sum.real()) : has_zero) value.slack = kUnknown;
   }
 }
 

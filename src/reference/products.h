@@ -17,8 +17,9 @@ std::vector<bool> sources_of_weights(const ir::Graph& graph);
 /// Widens the slack of a NaN that is the sum of a score and a mask. Its tile may be skipped.
 void allow_for_masks(Element& sum, std::span<const Element> terms);
 /// Widens the slack for a streamed softmax. Narrow weights may be rounded before they are
-/// normalised, and a weight of 0 may hide a value that is not finite. See docs/numerics.md.
-void allow_for_streaming(Elements& weights, Elements& values);
+/// normalised, a sum of `length` huge values may overflow before it is, and a weight of 0 may hide
+/// a value that is not finite. See docs/numerics.md.
+void allow_for_streaming(Elements& weights, Elements& values, int64_t length);
 
 /// The narrowest type that the terms of a sum are rounded to, if they are products. A contraction
 /// does not round them.

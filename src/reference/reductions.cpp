@@ -137,8 +137,8 @@ Elements Evaluator::matmul(Value value, Offsets offsets) {
       const int64_t depth = std::min(kTileDepth, k - done);
       Elements x = fetch(a, block((matrix * m + top) * k + done, rows, depth, k));
       Elements y = fetch(b, block((matrix * k + done) * n + left, depth, columns, n));
-      if (a_weights) allow_for_streaming(x, y);
-      if (b_weights) allow_for_streaming(y, x);
+      if (a_weights) allow_for_streaming(x, y, k);
+      if (b_weights) allow_for_streaming(y, x, k);
       for (Elements* operand : {&x, &y}) allow_for_instructions(*operand, node.tf32);
       spend(rows * columns * depth / terms_per_unit);
       add_products(x, y, depth, totals);
