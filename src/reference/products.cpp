@@ -162,32 +162,33 @@ void allow_for_tf32_factors(Elements& products) {
 }
 
 std::vector<ir::Value> narrow_factors_of(const ir::Graph& graph, const ir::Node& reduce) {
-  const auto uncast = [&](ir::Value value) {
-    while (graph[value].op == ir::Op::Cast && graph[value].dtype != ir::DType::BF16)
+  ir::Value terms = reduce.operands[0];
+  while (graph[terms].op == ir::Op::Cast) terms = graph[terms].operands[0];
+  const ir::Node& product = graph[terms];
+  if (reduce.op != ir::Op::Add || product.kind != ir::Kind::Map || product.op != ir::Op::Mul)
+    return {};
+  const auto is_bfloat16 = [&](ir::Value value) {
+    while (graph[value].dtype != ir::DType::BF16 &&
+           (graph[value].op == ir::Op::Cast || graph[value].kind == ir::Kind::View)) {
       value = graph[value].operands[0];
-    return value;
-  };
-  const ir::Node& terms = graph[uncast(reduce.operands[0])];
-  std::vector<ir::Value> factors;
-  if (reduce.op != ir::Op::Add || terms.kind != ir::Kind::Map || terms.op != ir::Op::Mul) return {};
-  for (const ir::Value operand : terms.operands) {
-    if (graph[uncast(operand)].dtype == ir::DType::BF16) {
-      factors.push_back(uncast(operand));
-    } else if (reduce.tf32 && graph[operand].dtype == ir::DType::F32) {
-      factors.push_back(operand);
     }
+    return graph[value].dtype == ir::DType::BF16;
+  };
+  std::vector<ir::Value> factors;
+  for (const ir::Value operand : product.operands) {
+    if (product.dtype == ir::DType::F32 && (reduce.tf32 || is_bfloat16(operand)))
+      factors.push_back(operand);
   }
   return factors;
 }
 
-void allow_for_extreme_factors(Elements& products, const Elements& factors) {
+void allow_for_extreme_factors(Elements& products, const Elements& factors, bool tf32) {
   for (size_t i = 0; i < products.size(); ++i) {
     const double factor = std::fabs(real_of(factors[i].value));
     const double size = std::fabs(real_of(products[i].value));
     if (factor > 0 && factor < kLeastNormal)
       products[i].slack += std::isfinite(size) ? size : kUnknown;
-    if (factors[i].value.dtype == ir::DType::F32 && std::isfinite(factor) && factor > kSafeInTf32)
-      products[i].slack += kUnknown;
+    if (tf32 && std::isfinite(factor) && factor > kSafeInTf32) products[i].slack += kUnknown;
   }
 }
 

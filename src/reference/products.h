@@ -33,7 +33,7 @@ void allow_for_tf32_factors(Elements& products);
 std::vector<ir::Value> narrow_factors_of(const ir::Graph& graph, const ir::Node& reduce);
 /// A product may count as zero where its factor is subnormal, and is unknown where TensorFloat-32
 /// may round that to infinity.
-void allow_for_extreme_factors(Elements& products, const Elements& factors);
+void allow_for_extreme_factors(Elements& products, const Elements& factors, bool tf32);
 
 /// Adds the terms of `a` times `b` to `totals`. All three are row-major matrices, and `depth` is
 /// the length of a row of `a`.

@@ -71,7 +71,7 @@ Elements Evaluator::reduce(Value value, Offsets offsets) {
       Elements terms = fetch(source, places);
       if (products) allow_for_no_rounding(terms, *products);
       for (const Value factor : narrow_factors)
-        allow_for_extreme_factors(terms, fetch(factor, places));
+        allow_for_extreme_factors(terms, fetch(factor, places), node.tf32);
       if (node.tf32) allow_for_tf32_factors(terms);
       for (size_t i = 0; i < terms.size();) {
         for (int64_t j = line; j < line + width; ++j) totals[j].add(terms[i++]);
