@@ -79,11 +79,15 @@ def inherit(program: torch.export.ExportedProgram, signature: Signature) -> list
 
 
 def after_tracing(inherited: list[Any], signature: Signature, graph: fx.Graph) -> list[Any]:
-    """The guards of both traces. The second ran only ops, and none of the model's branches. There
-    `n != 1` chooses strides, but `n > 1` is an op's own check, or chooses its formula."""
+    """The guards of both traces. The second ran only ops, and none of the model's branches.
+
+    PyTorch's code for strides records `n != 1` and `n >= 2`, which are left out. An op's own check
+    is recorded as `2 <= n`, and a decomposition chooses its formula by `n > 1`, so those are kept.
+    """
     counts = _counts([graph], {})
     added = _conjuncts(guard.expr for guard in signature.mode.shape_env.guards)
-    kept = [g for g in added if not (isinstance(g, sympy.Ne) and _rules_out_0_or_1(g, counts))]
+    of_strides = sympy.Ne | sympy.Ge
+    kept = [g for g in added if not (isinstance(g, of_strides) and _rules_out_0_or_1(g, counts))]
     return [guard for guard in dict.fromkeys(inherited + kept) if guard is not sympy.true]
 
 
