@@ -21,7 +21,7 @@ struct Seam {
   bool has_clamp = false;
 };
 
-constexpr int kLineBytes = 64, kLeastStreamedBytes = 16;
+constexpr int kLineBytes = 64, kLeastStreamedBytes = 16, kBareScatterInstructions = 8;
 
 bool masks_are_cheap() { return host_vectors().bytes == 64; }
 
@@ -197,7 +197,8 @@ class InnerLoop {
       return step("count");
     }
     if (has_whole_steps) {
-      if (is_short_run) f_.out.line("#pragma GCC unroll 4");
+      if (is_short_run || (width == 1 && is_bare_scatter(effects)))
+        f_.out.line("#pragma GCC unroll 4");
       f_.out.open("for (; {} <= {}; {} += {})", i, block.print(end - width), i, width);
       step("");
     }
@@ -208,6 +209,12 @@ class InnerLoop {
     }
     f_.out.open("if (const i64 count = {}; count > 0)", left);
     step("count");
+  }
+
+  /// Whether a step does little but scatter one element. Its branches then set the pace.
+  bool is_bare_scatter(const Effects& effects) const {
+    return effects.size() == 1 && effects[0].kind == Effect::Kind::Scatter &&
+           needed(f_.kernel.body, effects).size() <= kBareScatterInstructions;
   }
 
   int bytes_of(const Effect& store) const { return ir::bytes(f_.kernel.buffers[store.slot].dtype); }
